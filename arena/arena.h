@@ -1,0 +1,112 @@
+/* Named pools under one budget. Knows bytes, not tensors, and is usable alone.
+ *
+ * An arena is thread-safe. A pool belongs to one thread at a time, but its statistics may be read from any.
+ * Bookkeeping stays outside the chunks, which may be device memory, and counts against the budget too. */
+#ifndef DG_ARENA_ARENA_H
+#define DG_ARENA_ARENA_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { DG_ARENA_NAME_SIZE = 48, DG_ARENA_MESSAGE_SIZE = 384 };
+
+/* Records are host memory; values are wherever the arena's value source puts them. */
+typedef enum { DG_RECORDS, DG_VALUES, DG_SPACE_COUNT } dg_space;
+
+enum { DG_RECORD_ALIGNMENT = 8, DG_VALUE_ALIGNMENT = 32 };
+
+/* Where chunks of values come from. Chunks are aligned to 64 bytes or more. */
+typedef struct {
+    void *state;
+    void *(*acquire)(void *state, size_t bytes); /* NULL when there is no memory. */
+    void (*release)(void *state, void *chunk, size_t bytes);
+    /* Waits for the work that `owner` queued. Called before a chunk that it used goes to another owner or
+     * back to the source. May be NULL. */
+    void (*fence)(void *state, void *owner);
+    bool host_accessible; /* Whether the chunks may be poisoned and filled. */
+} dg_chunk_source;
+
+typedef struct {
+    size_t limit;                  /* 0 for none. */
+    const dg_chunk_source *values; /* Copied. NULL for host memory. */
+    bool fill_cleared;             /* Fill cleared host memory with NaNs. */
+} dg_arena_options;
+
+/* Why a request failed: who asked for how much, and who holds the rest. */
+typedef struct {
+    char message[DG_ARENA_MESSAGE_SIZE];
+} dg_refusal;
+
+typedef struct {
+    char name[DG_ARENA_NAME_SIZE];
+    size_t live, peak;              /* Bytes handed out since the last clear, and the most there ever were. */
+    size_t reserved, peak_reserved; /* Bytes of the chunks held. */
+    size_t cap;
+    uint64_t system_allocations, clears;
+} dg_arena_pool_stats;
+
+typedef struct {
+    size_t limit;
+    size_t reserved, peak_reserved; /* All that counts against the limit: pools, cache and bookkeeping. */
+    size_t cached;
+    size_t peak_in_use; /* The most that `reserved - cached` has been. */
+    uint64_t system_allocations;
+} dg_arena_stats;
+
+typedef struct dg_arena dg_arena;
+typedef struct dg_arena_pool dg_arena_pool;
+
+/* The free bytes that a pool hands out without asking its strategy; empty for strategies that see every
+ * request. A pool begins with one of these for each space. */
+typedef struct {
+    char *cursor, *end;
+} dg_arena_window;
+
+/* The caller frees every pool before the arena. */
+dg_arena *dg_arena_new(const dg_arena_options *options, dg_refusal *refusal);
+void dg_arena_free(dg_arena *arena);
+/* Releases cached chunks as needed; fails, changing nothing, if the pools already hold more. */
+bool dg_arena_set_limit(dg_arena *arena, size_t limit, dg_refusal *refusal);
+/* Returns the cached chunks to the system. */
+void dg_arena_trim(dg_arena *arena);
+/* Fences `owner` and forgets it; call it before the owner is destroyed. */
+void dg_arena_retire_owner(dg_arena *arena, void *owner);
+dg_arena_stats dg_arena_get_stats(dg_arena *arena);
+/* Starts the peaks of the arena and of every pool again from their present use. No pool may be in use. */
+void dg_arena_reset_peaks(dg_arena *arena);
+/* Fills up to `capacity` rows, oldest pool first, and returns the number of pools. */
+size_t dg_arena_list_pools(dg_arena *arena, dg_arena_pool_stats *rows, size_t capacity);
+
+typedef struct {
+    const char *name;     /* Copied; cut to DG_ARENA_NAME_SIZE - 1 bytes. */
+    const char *strategy; /* NULL for the default. */
+    void *owner;          /* The stream that uses the values, or NULL. */
+    bool exact;           /* For pools filled once, such as weights: chunks are no larger than needed. */
+} dg_arena_pool_options;
+
+/* Making and freeing pools of the same kind over and over allocates nothing from the system. */
+dg_arena_pool *dg_arena_pool_new(dg_arena *arena, const dg_arena_pool_options *options, dg_refusal *refusal);
+void dg_arena_pool_free(dg_arena_pool *pool);
+/* Invalidates all that the pool handed out, and gives its chunks to the arena's cache. Cannot fail. */
+void dg_arena_pool_clear(dg_arena_pool *pool);
+/* Bounds the pool's reserved bytes from now on; 0 for no bound. */
+void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap);
+dg_arena_pool_stats dg_arena_pool_get_stats(const dg_arena_pool *pool);
+
+void *dg_arena_alloc_slow(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal);
+
+/* Uninitialised memory that lasts until the pool is cleared; NULL, with `refusal` filled, if it cannot be
+ * had. */
+static inline void *dg_arena_alloc(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal) {
+    dg_arena_window *window = (dg_arena_window *)pool + space;
+    size_t mask = (space == DG_VALUES ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT) - 1;
+    char *start = window->cursor;
+    /* Windows are whole multiples of the alignment, and zero bytes wrap round to the slow path. */
+    if (bytes - 1 >= (size_t)((uintptr_t)window->end - (uintptr_t)start))
+        return dg_arena_alloc_slow(pool, space, bytes, refusal);
+    window->cursor = start + ((bytes + mask) & ~mask);
+    return start;
+}
+
+#endif

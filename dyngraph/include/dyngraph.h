@@ -1,0 +1,14 @@
+/* dyngraph: neural networks whose shape changes with every example, in pools that are freed independently. */
+#ifndef DYNGRAPH_H
+#define DYNGRAPH_H
+
+#include "dyngraph/base.h"
+#include "dyngraph/context.h"
+#include "dyngraph/graph.h"
+#include "dyngraph/inspect.h"
+#include "dyngraph/model.h"
+#include "dyngraph/nn.h"
+#include "dyngraph/ops.h"
+#include "dyngraph/train.h"
+
+#endif

@@ -1,0 +1,67 @@
+/* A context: one device and one memory budget, shared by any number of graphs and models. Thread-safe. */
+#ifndef DYNGRAPH_CONTEXT_H
+#define DYNGRAPH_CONTEXT_H
+
+#include "dyngraph/base.h"
+
+DG_BEGIN_DECLARATIONS
+
+typedef struct {
+    size_t size;
+    const char *device; /* "cpu". */
+    /* "avx512", "avx2", "neon", "generic" or "reference"; NULL for $DYNGRAPH_ISA, or else the fastest. */
+    const char *isa;
+    size_t memory_limit; /* Bytes for everything that the context holds, weights included; 0 for no limit. */
+    /* Slow, for debugging: fills cleared memory with NaNs, verifies that borrowed buffers did not change, and
+     * names the first node to make a NaN, or a gradient that is not finite. */
+    bool checking;
+} dg_context_options;
+#define DG_CONTEXT_OPTIONS(...) DG_OPTIONS(dg_context_options, .device = "cpu", __VA_ARGS__)
+
+/* `options` may be NULL. The context's memory is released once it and all that was made from it are freed, in
+ * any order. Every dg_*_free accepts NULL. */
+DG_API dg_context *dg_context_new(const dg_context_options *options, dg_error *error);
+DG_API void dg_context_free(dg_context *context);
+
+/* The kernels in use, such as "avx2". A static string. */
+DG_API const char *dg_context_backend(const dg_context *context);
+
+/* Fails, changing nothing, if more than `bytes` is in use. 0 lifts the limit. */
+DG_API dg_status dg_context_set_memory_limit(dg_context *context, size_t bytes, dg_error *error);
+/* Returns the chunks that no pool holds to the system. */
+DG_API void dg_context_trim(dg_context *context);
+
+typedef struct {
+    size_t size;
+    size_t limit;
+    size_t reserved_bytes,
+        peak_reserved_bytes;  /* All that counts against the limit, cached chunks included. */
+    size_t cached_bytes;      /* Held by no pool, and released before any request is refused. */
+    size_t peak_in_use_bytes; /* The most that reserved less cached has been. */
+    uint64_t system_allocations;
+} dg_memory_stats;
+#define DG_MEMORY_STATS ((dg_memory_stats){.size = sizeof(dg_memory_stats)})
+
+enum { DG_POOL_NAME_SIZE = 48 };
+
+typedef struct {
+    size_t size;
+    char name[DG_POOL_NAME_SIZE];
+    size_t live_bytes, peak_bytes; /* Records, values and gradients handed out, now and at most. */
+    size_t reserved_bytes, peak_reserved_bytes;
+    size_t cap;
+    uint64_t system_allocations, clears;
+} dg_pool_stats;
+#define DG_POOL_STATS ((dg_pool_stats){.size = sizeof(dg_pool_stats)})
+
+/* Fills `stats`, which starts as DG_MEMORY_STATS. */
+DG_API void dg_context_memory(dg_context *context, dg_memory_stats *stats);
+/* Fills `stats`, which starts as DG_POOL_STATS, for the pool at `index` among all of the context's, the
+ * library's own included, oldest first. False past the last. */
+DG_API bool dg_context_pool_stats(dg_context *context, size_t index, dg_pool_stats *stats);
+/* Starts every peak again from the present use. No other thread may be using the context. */
+DG_API void dg_context_reset_peaks(dg_context *context);
+
+DG_END_DECLARATIONS
+
+#endif

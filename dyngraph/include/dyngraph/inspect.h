@@ -1,0 +1,43 @@
+/* Seeing what a graph holds and where its time goes. */
+#ifndef DYNGRAPH_INSPECT_H
+#define DYNGRAPH_INSPECT_H
+
+#include "dyngraph/base.h"
+
+DG_BEGIN_DECLARATIONS
+
+/* Receives text piece by piece; returns false to stop, which the caller reports as DG_ERROR_IO. */
+typedef bool dg_writer(void *user, const char *text, size_t length);
+/* A writer whose `user` is a FILE *. */
+DG_API bool dg_write_to_file(void *file, const char *text, size_t length);
+
+/* Every live node, grouped by pool: a line each, or Graphviz DOT with a cluster for each pool. Computes
+ * nothing. */
+DG_API dg_status dg_graph_write_text(dg_graph *graph, dg_writer *write, void *user);
+DG_API dg_status dg_graph_write_dot(dg_graph *graph, dg_writer *write, void *user);
+
+/* Starts a new profile, in the pool "profile". Totals cover every batch, and the trace the first
+ * `trace_events`. On a device that queues its work, profiling waits for each batch. */
+DG_API dg_status dg_profile_start(dg_graph *graph, size_t trace_events);
+/* Stops, and frees the profile. */
+DG_API void dg_profile_stop(dg_graph *graph);
+
+typedef struct {
+    size_t size;
+    const char *op;    /* Static strings, both. */
+    const char *phase; /* "schedule", "forward", "backward" or "update". */
+    uint64_t calls;    /* Batches run; nodes / calls is the mean batch size. */
+    uint64_t nodes;
+    double seconds;
+} dg_profile_row;
+#define DG_PROFILE_ROW ((dg_profile_row){.size = sizeof(dg_profile_row)})
+
+/* Fills `row`, which starts as DG_PROFILE_ROW. False past the last. */
+DG_API bool dg_profile_get(const dg_graph *graph, size_t index, dg_profile_row *row);
+/* A table, slowest first; Chrome trace JSON. */
+DG_API dg_status dg_profile_write_table(dg_graph *graph, dg_writer *write, void *user);
+DG_API dg_status dg_profile_write_trace(dg_graph *graph, dg_writer *write, void *user);
+
+DG_END_DECLARATIONS
+
+#endif

@@ -1,0 +1,212 @@
+/* What a device must provide. A back end knows pointers and sizes, not nodes or pools.
+ *
+ * Operands are tables of row pointers, so one call serves a batch of nodes wherever their values lie. Tables,
+ * index arrays and structs are host memory that a kernel has finished reading when it returns; the rows are
+ * device memory, and the work on them may be queued. Rows are aligned to 4 bytes only, and nothing past a
+ * row's end is read or written.
+ *
+ * Sources may repeat. Gradient kernels, and all that say "+=", add to their destinations, which may repeat or
+ * overlap, within one table and across the tables of one call; the sums are made in a fixed order. Other
+ * destinations are distinct, and overlap no source. Sizes are at least 1. In forward kernels on the CPU, the
+ * bits of a row's result never depend on which, or how many, other rows are in the call. NaNs propagate. */
+#ifndef DG_KERNELS_BACKEND_H
+#define DG_KERNELS_BACKEND_H
+
+#include "kernels/functions.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+typedef float *const *dg_rows;
+
+/* One caller's line to a device. */
+typedef struct dg_call dg_call;
+struct dg_call {
+    void *stream;
+    /* Device memory, aligned to 64 bytes, that lasts until the caller's next batch. On NULL the caller has
+     * noted the refusal, and the kernel just returns. */
+    void *(*workspace)(dg_call *call, size_t bytes);
+    /* A kernel that fails for any other reason points this at a message that lasts as long as the stream. */
+    const char *failure;
+};
+
+/* A matrix [rows, columns]. A packed one is stored in panels of DG_PANEL rows, the last padded with zeros:
+ * element (r, c) is at ((r / DG_PANEL) * columns + c) * DG_PANEL + r % DG_PANEL. Its gradient and optimiser
+ * state share that layout, so it stays packed through updates. Packed data is aligned to 32 bytes. */
+enum { DG_PANEL = 16 };
+typedef struct {
+    float *data;
+    int64_t rows, columns;
+    bool packed;
+} dg_matrix;
+
+/* C[rows, columns] (+)= op(A) op(B), all dense and row-major; op(A) is [rows, inner]. */
+typedef struct {
+    int64_t rows, columns, inner;
+    bool transpose_a, transpose_b, accumulate;
+} dg_gemm;
+
+/* Visits every index of `dims`. With `accumulate`, a destination stride may be 0, which sums over that
+ * dimension. */
+enum { DG_STRIDED_RANK = 9 };
+typedef struct {
+    int rank;
+    int64_t dims[DG_STRIDED_RANK], to[DG_STRIDED_RANK], from[DG_STRIDED_RANK];
+    bool accumulate;
+} dg_strided;
+
+/* The operands of an LSTM cell with any number of predecessors, or their gradients; every row holds n values.
+ *   c = sigmoid(input) tanh(candidate) + sum over k of sigmoid(forget[k] + forget_bias) previous[k]
+ *   h = sigmoid(output) tanh(c)
+ * Among the gradients, those of h and c are read, and any other table may be NULL. */
+typedef struct {
+    dg_rows input, output, candidate, h, c;
+    const dg_rows *forget, *previous;
+} dg_cell_rows;
+
+typedef struct {
+    int64_t m, n;
+    int children;
+    float forget_bias;
+    dg_cell_rows values;
+    dg_rows
+        saved; /* (4 + children) * n floats a row, that forward leaves for backward; NULL if there is none. */
+} dg_cell;
+
+/* For each of m rows and each head: result = softmax(scale * keys . query + bias) . values, over lengths[row]
+ * positions. A position's keys are heads * key_size floats and its values heads * value_size, head after
+ * head. Positions whose score is -inf get no weight; if all are, the result is zero. Among the gradients,
+ * that of the result is read, and any other table may be NULL. */
+typedef struct {
+    dg_rows query, keys, values, result;
+    dg_rows bias; /* May be NULL. Head h of a row starts h * bias_head_stride floats in. */
+} dg_attention_rows;
+
+typedef struct {
+    int64_t m, heads, key_size, value_size, bias_head_stride;
+    const int32_t *lengths;
+    float scale;
+    dg_attention_rows operands;
+    dg_rows saved; /* heads * lengths[row] weights a row, that forward leaves for backward; NULL if there is
+                      none. */
+} dg_attend;
+
+typedef enum {
+    DG_RULE_SGD,      /* w -= rate g */
+    DG_RULE_MOMENTUM, /* s0 = beta1 s0 - rate g;  w += s0 */
+    DG_RULE_ADAM,     /* s0 = beta1 s0 + (1 - beta1) g;  s1 = beta2 s1 + (1 - beta2) g g;
+                         w -= rate s0 / (sqrt(s1) + epsilon), with the bias correction already in the rate */
+} dg_rule;
+
+/* One optimiser step: g is the gradient times `gradient_scale`, and afterwards w is multiplied by `keep`. */
+enum { DG_RULE_SLOTS = 3 };
+typedef struct {
+    dg_rule rule;
+    float rate, beta1, beta2, epsilon, gradient_scale, keep;
+    float *weights, *state[DG_RULE_SLOTS];
+} dg_step;
+
+typedef enum { DG_NOISE_UNIFORM, DG_NOISE_NORMAL, DG_NOISE_BERNOULLI } dg_noise_kind;
+/* Uniform in [a, b); normal with mean a and deviation b; or b with probability a and otherwise 0. */
+typedef struct {
+    dg_noise_kind kind;
+    float a, b;
+} dg_noise;
+
+typedef struct dg_backend {
+    const char *name; /* "reference", "generic", "avx2", "avx512", "neon" or "cuda". */
+    bool host;        /* Device memory is host memory, and kernels finish before they return. */
+    bool packs;       /* Takes packed matrices; only a host back end may. */
+
+    /* The device. All NULL on a host back end. `open` and `stream_new` write the cause of a failure to
+     * `message`. */
+    void *(*open)(int index, bool allow_tf32, char *message, size_t message_size);
+    void (*close)(void *device);
+    void *(*acquire)(void *device, size_t bytes);
+    void (*release)(void *device, void *memory, size_t bytes);
+    void (*fence)(void *device, void *stream);
+    bool (*owns)(void *device, const void *pointer); /* Whether kernels can read this caller's pointer. */
+    void *(*stream_new)(void *device, char *message, size_t message_size);
+    void (*stream_free)(void *device, void *stream);
+    /* Work queued on any stream after this starts once all that was queued before it is done. The host does
+     * not wait. */
+    void (*barrier)(dg_call *call);
+
+    /* `upload` has finished with `from` when it returns. `download` fetches `count` pieces and waits once. */
+    void (*upload)(dg_call *call, void *to, const void *from, size_t bytes);
+    void (*download)(dg_call *call, void *const *to, const void *const *from, const size_t *bytes, int count);
+
+    void (*fill)(dg_call *call, dg_rows y, float value, int64_t m, int64_t n);
+    void (*copy)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n);
+    void (*accumulate)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n); /* y += x */
+    void (*strided)(dg_call *call, const dg_strided *walk, dg_rows y, dg_rows x, int64_t m);
+    /* Element j of a row depends on keys[row] and j alone, and draws the same random bits on every back end.
+     */
+    void (*noise)(dg_call *call, const dg_noise *noise, dg_rows y, const uint64_t *keys, int64_t m,
+                  int64_t n);
+
+    /* y may be x. */
+    void (*unary)(dg_call *call, const dg_unary *f, dg_rows y, dg_rows x, int64_t m, int64_t n);
+    void (*unary_gradient)(dg_call *call, const dg_unary *f, dg_rows dx, dg_rows dy, dg_rows x, dg_rows y,
+                           int64_t m, int64_t n);
+    /* y may be a. */
+    void (*binary)(dg_call *call, dg_binary f, dg_rows y, dg_rows a, dg_rows b, int64_t m, int64_t n);
+    /* The gradient of a (operand 0) or of b (operand 1). */
+    void (*binary_gradient)(dg_call *call, dg_binary f, int operand, dg_rows d, dg_rows dy, dg_rows a,
+                            dg_rows b, int64_t m, int64_t n);
+
+    /* y = W x + addend, where `addend` may be NULL. */
+    void (*product)(dg_call *call, const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m);
+    /* dx += W' dy */
+    void (*product_input_gradient)(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m);
+    /* dW += sum over rows of dy x' */
+    void (*product_weight_gradient)(dg_call *call, const dg_matrix *dw, dg_rows dy, dg_rows x, int64_t m);
+    /* Takes the step that this same gradient calls for, without storing it. `w` is packed and is
+     * step->weights. NULL on a back end that does not pack. */
+    void (*product_step)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x,
+                         int64_t m);
+    /* m independent products; each table entry is a whole matrix. */
+    void (*gemm)(dg_call *call, const dg_gemm *shape, dg_rows c, dg_rows a, dg_rows b, int64_t m);
+
+    /* A row of all -inf gives zeros (or -inf, with `log`), and a zero gradient. An entry of -inf has a zero
+     * gradient. */
+    void (*softmax)(dg_call *call, bool log, dg_rows y, dg_rows x, int64_t m, int64_t n);
+    void (*softmax_gradient)(dg_call *call, bool log, dg_rows dx, dg_rows dy, dg_rows y, int64_t m,
+                             int64_t n);
+    /* y[0] = logsumexp(x) - x[label], or logsumexp(x) if `labels` is NULL (for all -inf: -inf, with a zero
+     * gradient). Forward leaves 2 floats a row in `saved`, which may be NULL, for backward. */
+    void (*softmax_loss)(dg_call *call, dg_rows y, dg_rows saved, dg_rows x, const int32_t *labels, int64_t m,
+                         int64_t n);
+    void (*softmax_loss_gradient)(dg_call *call, dg_rows dx, dg_rows dy, dg_rows saved, dg_rows x,
+                                  const int32_t *labels, int64_t m, int64_t n);
+    /* The k <= n largest of each row, largest first, the lower index first among equals, into device arrays
+     * [m, k]; as log-probabilities with `normalise` (all -inf stays -inf). A row that holds a NaN, or with
+     * `normalise` +inf, gives NaN values and valid indices. */
+    void (*top_k)(dg_call *call, bool normalise, float *values, int32_t *indices, int64_t k, dg_rows x,
+                  int64_t m, int64_t n);
+
+    void (*cell)(dg_call *call, const dg_cell *cell);
+    void (*cell_gradient)(dg_call *call, const dg_cell *cell, const dg_cell_rows *gradients);
+    void (*attend)(dg_call *call, const dg_attend *attend);
+    void (*attend_gradient)(dg_call *call, const dg_attend *attend, const dg_attention_rows *gradients);
+
+    /* *total += the sum of all squares; `total` is device memory. Finite for any finite input. */
+    void (*sum_squares)(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n);
+    /* Steps m distinct rows of n values, those listed in `rows` or else the first m, and zeroes their
+     * gradient. */
+    void (*step)(dg_call *call, const dg_step *step, float *gradient, const int32_t *rows, int64_t m,
+                 int64_t n);
+
+    /* The most workspace, alignment included, that one call of accumulate, product_weight_gradient,
+     * product_step or step asks for, on m rows of n values (dy) and k values (x). Those calls change what
+     * cannot be put back, so their memory is reserved first. */
+    size_t (*commit_workspace)(int64_t m, int64_t n, int64_t k);
+} dg_backend;
+
+/* The CPU back end called `name`, or the fastest for NULL; NULL if this build or this processor lacks it. */
+const dg_backend *dg_cpu_backend(const char *name);
+/* The CPU back ends that can run here, "reference" first; NULL past the last. */
+const dg_backend *dg_cpu_backend_at(int index);
+
+#endif
