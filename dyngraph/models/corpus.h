@@ -1,0 +1,22 @@
+/* The examples that a task trains on. */
+#ifndef DYNGRAPH_MODELS_CORPUS_H
+#define DYNGRAPH_MODELS_CORPUS_H
+
+#include "dyngraph/text/array.h"
+
+typedef struct {
+    void *data; /* One heap block, in the task's own layout. */
+    /* How many terms its loss sums: the unit in which loss and speed are reported. */
+    size_t predictions;
+} example;
+
+/* Zeroed, it is empty. */
+typedef ARRAY(example) corpus;
+
+/* Appends an example and returns its `bytes` of zeroed data, which belong to the corpus and never move. NULL
+ * without memory. */
+void *corpus_add(corpus *examples, size_t bytes, size_t predictions);
+size_t corpus_predictions(const corpus *examples);
+void corpus_free(corpus *examples);
+
+#endif

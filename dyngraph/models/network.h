@@ -1,0 +1,35 @@
+/* A task's network together with its weights and blueprint: what a model file holds. */
+#ifndef DYNGRAPH_MODELS_NETWORK_H
+#define DYNGRAPH_MODELS_NETWORK_H
+
+#include "dyngraph/models/task.h"
+
+/* It points into itself once built, so it must not move. */
+typedef struct {
+    const task *task;
+    blueprint plan;
+    dg_model *model;
+    void *layers; /* What the task's `build` filled. */
+} network;
+
+/* Starts with the task's flags and the training loop's at their defaults, and no weights. */
+void network_init(network *net, const task *kind);
+/* Reads a corpus from `path`, aligned with `targets_path` unless that is NULL. With `training` it fills the
+ * vocabularies and chooses the defaults. The caller frees `examples`, after a failure too. */
+dg_status network_read_corpus(network *net, const char *path, const char *targets_path, bool training,
+                              corpus *examples, dg_error *error);
+/* Makes the weights that the blueprint describes. */
+dg_status network_build(network *net, dg_context *context, uint64_t seed, dg_error *error);
+/* Accepts a zeroed network, and one on which a call failed. */
+void network_free(network *net);
+
+dg_status network_save(const network *net, const char *path, dg_error *error);
+/* Fills a zeroed network. */
+dg_status network_load(network *net, dg_context *context, const char *path, dg_error *error);
+
+/* Opens `path`, and `targets_path` unless it is NULL. Close the input after a failure too. */
+dg_status labelled_input_open(labelled_input *input, const task *kind, const char *path,
+                              const char *targets_path, dg_error *error);
+void labelled_input_close(labelled_input *input);
+
+#endif
