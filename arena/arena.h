@@ -1,6 +1,6 @@
 /* Named pools under one budget. Knows bytes, not tensors, and is usable alone.
  *
- * An arena is thread-safe. A pool belongs to one thread at a time, but its statistics may be read from any.
+ * An arena is thread-safe. A pool belongs to one thread at a time; others see it through dg_arena_list_pools.
  * Bookkeeping stays outside the chunks, which may be device memory, and counts against the budget too. */
 #ifndef DG_ARENA_ARENA_H
 #define DG_ARENA_ARENA_H
@@ -75,23 +75,26 @@ void dg_arena_retire_owner(dg_arena *arena, void *owner);
 dg_arena_stats dg_arena_get_stats(dg_arena *arena);
 /* Starts the peaks of the arena and of every pool again from their present use. No pool may be in use. */
 void dg_arena_reset_peaks(dg_arena *arena);
-/* Fills up to `capacity` rows, oldest pool first, and returns the number of pools. */
+/* Fills up to `capacity` rows, oldest pool first, and returns the number of pools. Safe while pools are in
+ * use, so `live` and `peak` lag by what a pool has handed out from its open windows; a clear settles them. */
 size_t dg_arena_list_pools(dg_arena *arena, dg_arena_pool_stats *rows, size_t capacity);
 
 typedef struct {
     const char *name;     /* Copied; cut to DG_ARENA_NAME_SIZE - 1 bytes. */
     const char *strategy; /* NULL for the default. */
     void *owner;          /* The stream that uses the values, or NULL. */
-    bool exact;           /* For pools filled once, such as weights: chunks are no larger than needed. */
+    bool exact; /* For pools filled once, such as weights: chunks are no larger than needed, and bypass the
+                   cache. */
 } dg_arena_pool_options;
 
-/* Making and freeing pools of the same kind over and over allocates nothing from the system. */
+/* Making and freeing pools that are not exact over and over allocates nothing from the system. */
 dg_arena_pool *dg_arena_pool_new(dg_arena *arena, const dg_arena_pool_options *options, dg_refusal *refusal);
 void dg_arena_pool_free(dg_arena_pool *pool);
 /* Invalidates all that the pool handed out, and gives its chunks to the arena's cache. Cannot fail. */
 void dg_arena_pool_clear(dg_arena_pool *pool);
 /* Bounds the pool's reserved bytes from now on; 0 for no bound. */
 void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap);
+/* Exact; for the pool's own thread. */
 dg_arena_pool_stats dg_arena_pool_get_stats(const dg_arena_pool *pool);
 
 void *dg_arena_alloc_slow(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal);

@@ -9,6 +9,7 @@
 #include "dyngraph/model.h"
 #include "dyngraph/nn.h"
 #include "dyngraph/ops.h"
+#include "dyngraph/search.h"
 #include "dyngraph/train.h"
 
 #endif

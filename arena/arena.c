@@ -1,0 +1,76 @@
+/* The arena as a whole: its limit, its cache and its statistics. */
+#include "arena/host.h"
+#include "arena/internal.h"
+#include "arena/poison.h"
+
+#include <stdlib.h>
+
+dg_arena *dg_arena_new(const dg_arena_options *options, dg_refusal *refusal) {
+    dg_arena_options chosen = options ? *options : (dg_arena_options){0};
+    if (chosen.limit && chosen.limit < sizeof(dg_arena)) {
+        dg_refuse(refusal, "a budget of %zu bytes is less than the %zu that keeping it takes", chosen.limit,
+                  sizeof(dg_arena));
+        return NULL;
+    }
+    dg_arena *arena = calloc(1, sizeof *arena);
+    if (!arena || pthread_mutex_init(&arena->lock, NULL) != 0) {
+        free(arena);
+        dg_refuse(refusal, "the system cannot give the %zu bytes of an arena", sizeof *arena);
+        return NULL;
+    }
+    arena->fill_cleared = chosen.fill_cleared;
+    arena->poisoning = dg_poison_active();
+    arena->host.source = dg_host_source;
+    if (chosen.values) arena->device.source = *chosen.values;
+    arena->depots[DG_RECORDS] = &arena->host;
+    arena->depots[DG_VALUES] = chosen.values ? &arena->device : &arena->host;
+    arena->stats.limit = chosen.limit;
+    dg_budget_charge(arena, sizeof *arena);
+    return arena;
+}
+
+void dg_arena_free(dg_arena *arena) {
+    if (!arena) return;
+    dg_budget_shrink_cache(arena, 0);
+    pthread_mutex_destroy(&arena->lock);
+    free(arena);
+}
+
+bool dg_arena_set_limit(dg_arena *arena, size_t limit, dg_refusal *refusal) {
+    pthread_mutex_lock(&arena->lock);
+    size_t in_use = dg_budget_in_use(arena);
+    bool fits = limit == 0 || in_use <= limit;
+    if (fits) {
+        arena->stats.limit = limit;
+        dg_budget_make_way(arena, 0);
+    } else {
+        dg_refuse(refusal, "a budget of %zu bytes is less than the %zu in use", limit, in_use);
+        dg_refusal_add_holders(refusal, arena);
+    }
+    pthread_mutex_unlock(&arena->lock);
+    return fits;
+}
+
+void dg_arena_trim(dg_arena *arena) {
+    pthread_mutex_lock(&arena->lock);
+    dg_budget_shrink_cache(arena, 0);
+    arena->highest_working = arena->working;
+    pthread_mutex_unlock(&arena->lock);
+    dg_host_trim();
+}
+
+void dg_arena_retire_owner(dg_arena *arena, void *owner) {
+    const dg_chunk_source *source = &arena->device.source;
+    if (!owner || !source->fence) return;
+    source->fence(source->state, owner);
+    pthread_mutex_lock(&arena->lock);
+    dg_cache_forget_owner(&arena->device.cache, owner);
+    pthread_mutex_unlock(&arena->lock);
+}
+
+dg_arena_stats dg_arena_get_stats(dg_arena *arena) {
+    pthread_mutex_lock(&arena->lock);
+    dg_arena_stats stats = arena->stats;
+    pthread_mutex_unlock(&arena->lock);
+    return stats;
+}

@@ -1,0 +1,61 @@
+/* Chunked bump allocation, for blocks that die together: a request advances a cursor, and nothing is freed
+ * before the clear.
+ *
+ * Small requests share a window, whose chunks double at first and then grow by an eighth of the heap, so the
+ * unused end of the last stays a small part of the whole. A request too large to share well gets a chunk of
+ * its own size class. Either way the window is whichever free end is longer, the old chunk's or the new. */
+#include "arena/host.h"
+#include "arena/sizes.h"
+#include "arena/strategy.h"
+
+enum {
+    FIRST_WINDOW = 4 << 10,
+    LAST_DOUBLED_WINDOW = 32 << 10,
+    LARGEST_WINDOW = 32 << 20,
+    HUGE_PAGE_HEAP = 4 * DG_HUGE_PAGE_SIZE, /* From here on windows are whole huge pages. */
+    LEAST_BLOCKS_IN_WINDOW = 4,
+};
+
+static size_t window_size(size_t live) {
+    if (live >= HUGE_PAGE_HEAP)
+        return dg_size_min(dg_size_round_up(live / 8, DG_HUGE_PAGE_SIZE), LARGEST_WINDOW);
+    size_t size = FIRST_WINDOW;
+    while (size < LAST_DOUBLED_WINDOW && size < live) size *= 2;
+    while (size * 2 <= live / 8) size *= 2;
+    return size;
+}
+
+static dg_chunk_request exact_request(size_t bytes) {
+    size_t size = bytes * LEAST_BLOCKS_IN_WINDOW > FIRST_WINDOW ? bytes : FIRST_WINDOW;
+    return (dg_chunk_request){.least = bytes, .preferred = size, .most = size, .fresh = size};
+}
+
+/* What the heap held before sizes the chunks that it takes from the cache, but only what it holds now sizes
+ * those from the system: one large round must not make later ones large after a trim. */
+static dg_chunk_request growing_request(const dg_heap *heap, size_t bytes) {
+    dg_chunk_request request = {.least = bytes, .fresh = window_size(heap->live)};
+    if (bytes * LEAST_BLOCKS_IN_WINDOW > request.fresh)
+        request.preferred = request.fresh = dg_class_size_above(bytes);
+    else
+        request.preferred = window_size(dg_size_max(heap->live, heap->previous_live));
+    size_t expected = heap->highest_live > heap->live ? heap->highest_live - heap->live : 0;
+    request.most = dg_class_size_above(dg_size_max(request.preferred, expected));
+    return request;
+}
+
+static void *allocate(dg_heap *heap, size_t bytes, dg_refusal *refusal) {
+    dg_arena_window *window = &heap->window;
+    size_t room = (uintptr_t)window->end - (uintptr_t)window->cursor;
+    if (bytes <= room) {
+        window->cursor += bytes;
+        return window->cursor - bytes;
+    }
+    dg_chunk *chunk =
+        dg_heap_grow(heap, heap->exact ? exact_request(bytes) : growing_request(heap, bytes), refusal);
+    if (!chunk) return NULL;
+    if (chunk->size - bytes > room)
+        *window = (dg_arena_window){chunk->start + bytes, chunk->start + chunk->size};
+    return chunk->start;
+}
+
+const dg_strategy dg_bump_strategy = {.name = "bump", .allocate = allocate};

@@ -1,0 +1,78 @@
+#include "arena/cache.h"
+
+enum { NO_CLASS = -1, WORD_COUNT = DG_CLASS_COUNT / 64, PROBE_LIMIT = 8 };
+
+static int highest_bit(uint64_t word) {
+    return 63 - __builtin_clzll(word);
+}
+
+/* A class holds the sizes that share their four leading bits. */
+static int class_of(size_t bytes) {
+    int power = highest_bit(bytes);
+    return power * 8 + (int)((bytes >> (power - 3)) & 7);
+}
+
+static size_t class_width(size_t bytes) {
+    return (size_t)1 << (highest_bit(bytes) - 3);
+}
+
+size_t dg_class_size_below(size_t bytes) {
+    return bytes & ~(class_width(bytes) - 1);
+}
+
+size_t dg_class_size_above(size_t bytes) {
+    return dg_class_size_below(bytes + class_width(bytes) - 1);
+}
+
+static int occupied_at_or_below(const dg_chunk_cache *cache, int index) {
+    uint64_t mask = UINT64_MAX >> (63 - index % 64);
+    for (int word = index / 64; word >= 0; word--, mask = UINT64_MAX)
+        if (cache->occupied[word] & mask) return word * 64 + highest_bit(cache->occupied[word] & mask);
+    return NO_CLASS;
+}
+
+static int occupied_at_or_above(const dg_chunk_cache *cache, int index) {
+    uint64_t mask = UINT64_MAX << (index % 64);
+    for (int word = index / 64; word < WORD_COUNT; word++, mask = UINT64_MAX)
+        if (cache->occupied[word] & mask) return word * 64 + __builtin_ctzll(cache->occupied[word] & mask);
+    return NO_CLASS;
+}
+
+void dg_cache_put(dg_chunk_cache *cache, dg_chunk *chunk) {
+    int index = class_of(chunk->size);
+    chunk->next = cache->classes[index];
+    cache->classes[index] = chunk;
+    cache->occupied[index / 64] |= (uint64_t)1 << (index % 64);
+}
+
+/* Chunks have their class's least size unless they were shrunk to fit, so the first nearly always decides. */
+static dg_chunk *take_from_class(dg_chunk_cache *cache, int index, size_t least, size_t most) {
+    if (index == NO_CLASS) return NULL;
+    dg_chunk **link = &cache->classes[index];
+    for (int probes = 0; *link && probes < PROBE_LIMIT; probes++, link = &(*link)->next) {
+        dg_chunk *chunk = *link;
+        if (chunk->size < least || chunk->size > most) continue;
+        *link = chunk->next;
+        if (!cache->classes[index]) cache->occupied[index / 64] &= ~((uint64_t)1 << (index % 64));
+        return chunk;
+    }
+    return NULL;
+}
+
+dg_chunk *dg_cache_take(dg_chunk_cache *cache, size_t least, size_t preferred, size_t most) {
+    int index = class_of(preferred < most ? preferred : most);
+    dg_chunk *chunk = take_from_class(cache, occupied_at_or_below(cache, index), least, most);
+    if (!chunk) chunk = take_from_class(cache, occupied_at_or_below(cache, index - 1), least, most);
+    if (!chunk) chunk = take_from_class(cache, occupied_at_or_above(cache, index + 1), least, most);
+    return chunk;
+}
+
+dg_chunk *dg_cache_take_largest(dg_chunk_cache *cache) {
+    return take_from_class(cache, occupied_at_or_below(cache, DG_CLASS_COUNT - 1), 0, SIZE_MAX);
+}
+
+void dg_cache_forget_owner(dg_chunk_cache *cache, const void *owner) {
+    for (int index = 0; index < DG_CLASS_COUNT; index++)
+        for (dg_chunk *chunk = cache->classes[index]; chunk; chunk = chunk->next)
+            if (chunk->owner == owner) chunk->owner = NULL;
+}

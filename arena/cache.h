@@ -1,0 +1,37 @@
+/* Idle chunks of one source, filed by size class so that each look-up takes constant time. Not thread-safe.
+ */
+#ifndef DG_ARENA_CACHE_H
+#define DG_ARENA_CACHE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct dg_chunk {
+    struct dg_chunk *next;
+    char *start;
+    size_t size;
+    void *owner; /* The stream that may still be using it, or NULL. */
+} dg_chunk;
+
+/* Eight classes to each power of two. Sizes below are at least 8, and at most DG_LARGEST_REQUEST or little
+ * more, so that sums of a few cannot overflow. */
+enum { DG_CLASS_COUNT = 8 * 64 };
+#define DG_LARGEST_REQUEST (SIZE_MAX / 16)
+
+typedef struct {
+    dg_chunk *classes[DG_CLASS_COUNT];
+    uint64_t occupied[DG_CLASS_COUNT / 64];
+} dg_chunk_cache;
+
+size_t dg_class_size_below(size_t bytes);
+size_t dg_class_size_above(size_t bytes);
+
+void dg_cache_put(dg_chunk_cache *cache, dg_chunk *chunk);
+/* Removes a chunk of `least` to `most` bytes: the largest up to `preferred`, or else the smallest. NULL if
+ * there is none. */
+dg_chunk *dg_cache_take(dg_chunk_cache *cache, size_t least, size_t preferred, size_t most);
+/* Removes a chunk of the largest class; NULL if the cache is empty. */
+dg_chunk *dg_cache_take_largest(dg_chunk_cache *cache);
+void dg_cache_forget_owner(dg_chunk_cache *cache, const void *owner);
+
+#endif

@@ -1,0 +1,164 @@
+/* Moves chunks between the pools, the cache and the system. */
+#include "arena/host.h"
+#include "arena/internal.h"
+#include "arena/poison.h"
+#include "arena/sizes.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    /* A chunk exceeds its request by at most this part of the room that is left, so that as memory runs out
+     * chunks shrink, and the unused end of one does not cause the refusal of the next. */
+    SPARE_SHARE = 8,
+    CACHE_ALLOWANCE = 256 << 10,
+    NAN_BYTE = 0xFF,
+};
+
+void dg_chunk_fence(const dg_depot *depot, dg_chunk *chunk) {
+    if (chunk->owner && depot->source.fence) depot->source.fence(depot->source.state, chunk->owner);
+    chunk->owner = NULL;
+}
+
+/* The largest chunk that the cap and the budget allow for `least` bytes; 0 if they refuse. */
+static size_t size_allowed(const dg_arena_pool *pool, size_t least, dg_refusal *refusal) {
+    size_t room = dg_budget_room(pool->arena);
+    if (pool->cap && pool->reserved + least > pool->cap) {
+        dg_refuse(refusal, "pool \"%s\" asked for %zu bytes, but holds %zu of its cap of %zu", pool->name,
+                  pool->request, pool->reserved, pool->cap);
+        return 0;
+    }
+    if (least + sizeof(dg_chunk) > room) {
+        dg_refuse_over_budget(refusal, pool->arena, pool->name, pool->request);
+        return 0;
+    }
+    room -= sizeof(dg_chunk);
+    if (pool->cap) room = dg_size_min(room, pool->cap - pool->reserved);
+    return least + (room - least) / SPARE_SHARE;
+}
+
+/* The cache may hold as much as leaves it and the working pools, with `growth`, twice the most they held. */
+static size_t cache_bound(const dg_arena *arena, size_t growth) {
+    size_t working = arena->working + growth;
+    return 2 * dg_size_max(arena->highest_working, working) + CACHE_ALLOWANCE - working;
+}
+
+static dg_chunk *take_cached(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
+    dg_arena *arena = heap->pool->arena;
+    dg_depot *depot = arena->depots[heap->space];
+    /* A chunk that is too large is still better than releasing one to allocate another. */
+    bool full = arena->stats.cached > cache_bound(arena, request->fresh);
+    size_t most = full ? allowed : dg_size_min(request->most, allowed);
+    dg_chunk *chunk = dg_cache_take(&depot->cache, request->least, request->preferred, most);
+    if (!chunk) return NULL;
+    if (chunk->owner != heap->pool->owner) dg_chunk_fence(depot, chunk);
+    dg_budget_reuse(arena, chunk->size + sizeof *chunk);
+    return chunk;
+}
+
+static dg_chunk *acquire(const dg_heap *heap, size_t size) {
+    dg_arena *arena = heap->pool->arena;
+    const dg_chunk_source *source = &arena->depots[heap->space]->source;
+    dg_budget_make_way(arena, size + sizeof(dg_chunk));
+    dg_chunk *chunk = malloc(sizeof *chunk);
+    if (!chunk) return NULL;
+    *chunk = (dg_chunk){.start = source->acquire(source->state, size), .size = size};
+    if (!chunk->start) {
+        free(chunk);
+        return NULL;
+    }
+    if (arena->poisoning && source->host_accessible) dg_poison(chunk->start, size);
+    dg_budget_charge(arena, size + sizeof *chunk);
+    heap->pool->system_allocations++;
+    return chunk;
+}
+
+static size_t fresh_size(const dg_chunk_request *request, size_t allowed) {
+    if (request->fresh <= allowed) return request->fresh;
+    size_t size = dg_class_size_below(allowed);
+    return size > request->least && size == dg_chunk_size_for(size) ? size : request->least;
+}
+
+static dg_chunk *take_fresh(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
+    dg_arena *arena = heap->pool->arena;
+    size_t size = fresh_size(request, allowed);
+    if (!heap->exact) dg_budget_shrink_cache(arena, cache_bound(arena, size));
+    dg_chunk *chunk = acquire(heap, size);
+    if (chunk || (arena->stats.cached == 0 && size == request->least)) return chunk;
+    dg_budget_shrink_cache(arena, 0);
+    return acquire(heap, request->least);
+}
+
+static void attach(dg_heap *heap, dg_chunk *chunk) {
+    dg_arena_pool *pool = heap->pool;
+    chunk->owner = pool->owner;
+    chunk->next = heap->chunks;
+    heap->chunks = chunk;
+    pool->reserved += chunk->size;
+    pool->peak_reserved = dg_size_max(pool->peak_reserved, pool->reserved);
+    if (heap->exact) return;
+    pool->arena->working += chunk->size;
+    pool->arena->highest_working = dg_size_max(pool->arena->highest_working, pool->arena->working);
+}
+
+static dg_chunk *grow_locked(dg_heap *heap, const dg_chunk_request *request, dg_refusal *refusal) {
+    size_t allowed = size_allowed(heap->pool, request->least, refusal);
+    if (allowed == 0) return NULL;
+    dg_chunk *chunk = heap->exact ? NULL : take_cached(heap, request, allowed);
+    if (!chunk) chunk = take_fresh(heap, request, allowed);
+    if (chunk)
+        attach(heap, chunk);
+    else
+        dg_refuse_by_system(refusal, heap->pool->name, heap->pool->request);
+    return chunk;
+}
+
+dg_chunk *dg_heap_grow(dg_heap *heap, dg_chunk_request request, dg_refusal *refusal) {
+    request.least = dg_chunk_size_for(request.least);
+    request.preferred = dg_chunk_size_for(request.preferred);
+    request.most = dg_chunk_size_for(request.most);
+    request.fresh = dg_chunk_size_for(request.fresh);
+    dg_arena *arena = heap->pool->arena;
+    pthread_mutex_lock(&arena->lock);
+    dg_chunk *chunk = grow_locked(heap, &request, refusal);
+    pthread_mutex_unlock(&arena->lock);
+    return chunk;
+}
+
+static void mark_dead(const dg_arena *arena, const dg_heap *heap) {
+    const dg_depot *depot = arena->depots[heap->space];
+    if (!depot->source.host_accessible) return;
+    for (dg_chunk *chunk = heap->chunks; chunk; chunk = chunk->next) {
+        dg_chunk_fence(depot, chunk);
+        if (arena->fill_cleared) {
+            dg_unpoison(chunk->start, chunk->size);
+            memset(chunk->start, NAN_BYTE, chunk->size);
+        }
+        dg_poison(chunk->start, chunk->size);
+    }
+}
+
+static void detach_all(dg_arena *arena, dg_heap *heap) {
+    dg_depot *depot = arena->depots[heap->space];
+    while (heap->chunks) {
+        dg_chunk *chunk = heap->chunks;
+        heap->chunks = chunk->next;
+        if (heap->exact) {
+            dg_budget_release_chunk(arena, depot, chunk);
+        } else {
+            arena->working -= chunk->size;
+            arena->stats.cached += chunk->size + sizeof *chunk;
+            dg_cache_put(&depot->cache, chunk);
+        }
+    }
+}
+
+void dg_chunks_return(dg_arena_pool *pool) {
+    dg_arena *arena = pool->arena;
+    if (arena->poisoning || arena->fill_cleared)
+        for (int space = 0; space < DG_SPACE_COUNT; space++) mark_dead(arena, &pool->heaps[space]);
+    pthread_mutex_lock(&arena->lock);
+    for (int space = 0; space < DG_SPACE_COUNT; space++) detach_all(arena, &pool->heaps[space]);
+    pool->reserved = 0;
+    pthread_mutex_unlock(&arena->lock);
+}

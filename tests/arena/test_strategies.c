@@ -1,0 +1,158 @@
+/* What every strategy must do. */
+#include "arena/poison.h"
+#include "arena/strategy.h"
+#include "tests/arena/fixture.h"
+
+#include <math.h>
+
+static dg_arena *arena;
+static dg_arena_pool *pool;
+
+static dg_arena_pool *pool_of(int strategy, const char *name) {
+    dg_arena_pool_options options = {.name = name, .strategy = dg_strategy_at((size_t)strategy)->name};
+    return dg_arena_pool_new(arena, &options, NULL);
+}
+
+static void begin(int strategy, dg_arena_options options) {
+    arena = dg_arena_new(&options, NULL);
+    pool = pool_of(strategy, "dec");
+}
+
+static void end(void) {
+    dg_arena_pool_free(pool);
+    dg_arena_free(arena);
+}
+
+static bool holds_only(const unsigned char *block, size_t size, unsigned char byte) {
+    return size == 0 || (block[0] == byte && memcmp(block, block + 1, size - 1) == 0);
+}
+
+START_TEST(blocks_are_aligned_and_disjoint) {
+    enum { COUNT = 600 };
+    begin(_i, (dg_arena_options){0});
+    unsigned char *blocks[COUNT];
+    size_t sizes[COUNT];
+    uint64_t seed = 1;
+    for (int round = 0; round < 3; round++) {
+        for (int i = 0; i < COUNT; i++) {
+            sizes[i] = random_below(&seed, (size_t)1 << random_below(&seed, 19));
+            blocks[i] = must_alloc(pool, i % 2 ? DG_VALUES : DG_RECORDS, sizes[i]);
+            ck_assert_uint_eq((uintptr_t)blocks[i] % (i % 2 ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT), 0);
+            memset(blocks[i], i, sizes[i]);
+        }
+        for (int i = 0; i < COUNT; i++) ck_assert(holds_only(blocks[i], sizes[i], (unsigned char)i));
+        dg_arena_pool_clear(pool);
+    }
+}
+END_TEST
+
+START_TEST(statistics_count_what_was_handed_out) {
+    begin(_i, (dg_arena_options){0});
+    for (int i = 0; i < 1000; i++) {
+        must_alloc(pool, DG_RECORDS, 20);
+        must_alloc(pool, DG_VALUES, 100);
+    }
+    dg_arena_pool_stats stats = dg_arena_pool_get_stats(pool);
+    ck_assert_str_eq(stats.name, "dec");
+    ck_assert_uint_eq(stats.live, 152000);
+    ck_assert_uint_ge(stats.reserved, stats.live);
+    dg_arena_pool_clear(pool);
+    must_alloc(pool, DG_VALUES, 64);
+    stats = dg_arena_pool_get_stats(pool);
+    ck_assert_uint_eq(stats.live, 64);
+    ck_assert_uint_eq(stats.peak, 152000);
+    ck_assert_uint_eq(stats.clears, 1);
+    dg_arena_reset_peaks(arena);
+    ck_assert_uint_eq(dg_arena_pool_get_stats(pool).peak, 64);
+}
+END_TEST
+
+START_TEST(a_cap_refuses_by_name_and_the_pool_still_works) {
+    begin(_i, (dg_arena_options){0});
+    dg_arena_pool_set_cap(pool, MIB);
+    dg_refusal refusal;
+    ck_assert_ptr_null(dg_arena_alloc(pool, DG_VALUES, 2 * MIB, &refusal));
+    ck_assert_str_eq(refusal.message,
+                     "pool \"dec\" asked for 2097152 bytes, but holds 0 of its cap of 1048576");
+    while (dg_arena_alloc(pool, DG_VALUES, KIB, &refusal)) continue;
+    ck_assert_uint_le(dg_arena_pool_get_stats(pool).reserved, MIB);
+    ck_assert_uint_ge(dg_arena_pool_get_stats(pool).live, MIB * 8 / 10);
+}
+END_TEST
+
+START_TEST(sizes_that_would_overflow_are_refused) {
+    begin(_i, (dg_arena_options){0});
+    must_alloc(pool, DG_VALUES, 1);
+    const size_t sizes[] = {SIZE_MAX, SIZE_MAX - 31, SIZE_MAX / 2 + 1, SIZE_MAX / 16, SIZE_MAX / 32};
+    for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
+        dg_refusal refusal;
+        ck_assert_ptr_null(dg_arena_alloc(pool, DG_VALUES, sizes[i], &refusal));
+        assert_mentions(refusal.message, "\"dec\"");
+    }
+    ck_assert_uint_eq(dg_arena_pool_get_stats(pool).live, DG_VALUE_ALIGNMENT);
+}
+END_TEST
+
+START_TEST(clearing_one_pool_spares_another_and_reserves_no_more) {
+    begin(_i, (dg_arena_options){0});
+    dg_arena_pool *other = pool_of(_i, "other");
+    unsigned char *kept = memset(must_alloc(other, DG_VALUES, 999), 7, 999);
+    size_t after_second = 0;
+    for (int round = 1; round <= 1000; round++) {
+        for (int i = 0; i < 40; i++) memset(must_alloc(pool, DG_VALUES, 700), 1, 700);
+        dg_arena_pool_clear(pool);
+        if (round == 2) after_second = dg_arena_get_stats(arena).reserved;
+    }
+    ck_assert_uint_eq(dg_arena_get_stats(arena).reserved, after_second);
+    ck_assert(holds_only(kept, 999, 7));
+    dg_arena_pool_free(other);
+}
+END_TEST
+
+/* Whether the sanitizer in use would report a touch of this byte. */
+static bool is_poisoned(const char *byte) {
+#if defined(DG_WITH_ASAN)
+    return __asan_address_is_poisoned(byte);
+#elif defined(VALGRIND_GET_VBITS)
+    enum { NOT_ADDRESSABLE = 3 };
+    char bits;
+    return VALGRIND_GET_VBITS(byte, &bits, 1) == NOT_ADDRESSABLE;
+#else
+    return byte == NULL;
+#endif
+}
+
+START_TEST(dead_memory_is_poisoned) {
+    begin(_i, (dg_arena_options){0});
+    char *block = must_alloc(pool, DG_VALUES, 64);
+    must_alloc(pool, DG_VALUES, 64);
+    ck_assert(!is_poisoned(block) && !is_poisoned(block + 63));
+    ck_assert(is_poisoned(block + 64));
+    dg_arena_pool_clear(pool);
+    ck_assert(is_poisoned(block));
+}
+END_TEST
+
+START_TEST(cleared_memory_is_filled_with_nans_on_request) {
+    begin(_i, (dg_arena_options){.fill_cleared = true});
+    float *values = memset(must_alloc(pool, DG_VALUES, 64), 0, 64);
+    dg_arena_pool_clear(pool);
+    ck_assert(isnan(values[0]) && isnan(values[15]));
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    int count = 0;
+    while (dg_strategy_at((size_t)count)) count++;
+    tcase_add_checked_fixture(tests, NULL, end);
+    tcase_add_loop_test(tests, blocks_are_aligned_and_disjoint, 0, count);
+    tcase_add_loop_test(tests, statistics_count_what_was_handed_out, 0, count);
+    tcase_add_loop_test(tests, a_cap_refuses_by_name_and_the_pool_still_works, 0, count);
+    tcase_add_loop_test(tests, sizes_that_would_overflow_are_refused, 0, count);
+    tcase_add_loop_test(tests, clearing_one_pool_spares_another_and_reserves_no_more, 0, count);
+    if (dg_poison_active())
+        tcase_add_loop_test(tests, dead_memory_is_poisoned, 0, count);
+    else
+        tcase_add_loop_test(tests, cleared_memory_is_filled_with_nans_on_request, 0, count);
+    return "arena strategies";
+}
