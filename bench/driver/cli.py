@@ -1,0 +1,101 @@
+"""Runs dyngraph and its peers side by side, on one core, and prints their rates: higher is better."""
+
+import argparse
+import math
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import BenchError, notice, plot, programs, report
+from .agree import compare_values
+from .jobs import Job
+from .measure import OURS, Schedule, measure, measure_machine
+from .programs import PEERS, Program
+from .workloads import WORKLOADS, Kind, Workload, select
+
+Sides = dict[str, Program]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
+    add = parser.add_argument
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"all, or some of: {', '.join(WORKLOADS)}")
+    add("--json", action="store_true", help="print a line of JSON per workload")
+    add("--data", type=Path, metavar="DIR", help="the corpora, in text/, tags/ and trees/ (default: synthetic)")
+    add("--peers", default=",".join(PEERS), metavar="A,B", help="default: %(default)s; or none")
+    add("--rounds", type=int, default=7, metavar="N", help="turns that each side gets (default: %(default)s)")
+    add("--seconds", type=float, default=0.25, metavar="S", help="mean length of a turn (default: %(default)s)")
+    add("--isa", choices=["avx2"], help="hold every side to this instruction set")
+    mode = parser.add_mutually_exclusive_group().add_argument
+    mode("--plot", type=Path, metavar="FILE.svg", help="also draw the results")
+    mode("--agree", action="store_true", help="time nothing: check that the sides compute the same values")
+    options = parser.parse_intermixed_args()
+    options.peers = [] if options.peers == "none" else list(dict.fromkeys(options.peers.split(",")))
+    for peer in options.peers:
+        if peer not in PEERS:
+            parser.error(f"no peer is called {peer!r}; there are {', '.join(PEERS)}")
+    if options.rounds < 1 or not 0 < options.seconds < math.inf:
+        parser.error("--rounds and --seconds must be above zero, and finite")
+    if options.data and not options.data.is_dir():
+        parser.error(f"--data: {options.data} is not a folder")
+    if options.plot and not options.plot.parent.is_dir():
+        parser.error(f"--plot: {options.plot.parent} is not a folder")
+    return options
+
+
+def prepared(workloads: list[Workload], sides: Sides, data: Path | None) -> Iterator[tuple[Workload, Job, Sides, Path]]:
+    """Each workload with its job, the sides that run it, and a folder that lasts until the next."""
+    for workload in workloads:
+        running = {name: program for name, program in sides.items() if name == OURS or name in workload.styles}
+        with tempfile.TemporaryDirectory(prefix="dyngraph-bench-") as scratch:
+            yield workload, workload.make_job(data, Path(scratch)), running, Path(scratch)
+
+
+def check_agreement(workloads: list[Workload], sides: Sides, options: argparse.Namespace) -> bool:
+    verdicts = []
+    for workload, job, running, scratch in prepared(workloads, sides, options.data):
+        if len(running) == 1:
+            raise BenchError(f"--agree needs a peer that runs {workload.name}")
+        agreement = compare_values(workload, job, running, scratch)
+        print(report.agreement_json(agreement) if options.json else report.agreement_text(agreement), flush=True)
+        verdicts.append(agreement.holds())
+    return all(verdicts)
+
+
+def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespace) -> None:
+    peers = [name for name in sides if name != OURS]
+    machine = measure_machine(sides[OURS])
+    notice(f"one core peaks at {machine.flops / 1e9:.0f} GFLOP/s, and Adam at {1e9 / machine.adam:.2f} ns a parameter")
+    if not options.json:
+        print(report.heading(peers), flush=True)
+    results = []
+    for workload, job, running, _ in prepared(workloads, sides, options.data):
+        result = measure(workload, job, running, machine, Schedule(options.rounds, options.seconds))
+        data = str(options.data) if options.data and workload.kind is Kind.TRAINING else "synthetic"
+        print(report.result_json(result, data) if options.json else report.result_row(result, peers), flush=True)
+        results.append(result)
+    if options.plot:
+        options.plot.write_text(plot.svg(results), encoding="utf-8")
+
+
+def run(options: argparse.Namespace) -> int:
+    workloads = select(options.workloads)
+    if options.data is None and any(workload.kind is Kind.TRAINING for workload in workloads):
+        notice("no --data: training on a seeded synthetic corpus")
+    settings = programs.settings_for(options.isa)
+    wanted = [peer for peer in options.peers if any(peer in workload.styles for workload in workloads)]
+    sides = {OURS: programs.ours(settings), **programs.find_peers(wanted, settings)}
+    if options.agree:
+        return 0 if check_agreement(workloads, sides, options) else 1
+    time_all(workloads, sides, options)
+    return 0
+
+
+def main() -> int:
+    try:
+        return run(parse_arguments())
+    except (BenchError, OSError) as error:
+        notice(str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,141 @@
+"""Finds, builds or installs each side's program, and says how to start it."""
+
+import hashlib
+import os
+import platform
+import subprocess
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from . import BenchError, notice
+
+BENCH = Path(__file__).resolve().parent.parent
+BUILD = BENCH.parent / "build"
+JOBS = f"-j{os.cpu_count()}"
+
+ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
+# A peer at its best gets huge pages, and a heap that is not handed back to the system between updates.
+TUNED_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold=4000000000"}
+OURS_AVX2 = {"DYNGRAPH_ISA": "avx2", "OPENBLAS_CORETYPE": "Haswell"}
+PYTORCH_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
+PYTORCH_PACKAGES = ["torch", "safetensors", "numpy"]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """What all sides are held to."""
+
+    avx2: bool = False
+
+
+@dataclass(frozen=True)
+class Program:
+    command: list[str]
+    environment: dict[str, str]
+
+
+class Absent(Exception):
+    """A peer is not on this machine; the message says how to supply it."""
+
+
+def settings_for(isa: str | None) -> Settings:
+    if isa is None:
+        return Settings()
+    flags = Path("/proc/cpuinfo").read_text().split()
+    if "avx2" not in flags:
+        raise BenchError("--isa avx2: this processor has no AVX2")
+    if "avx512f" not in flags:
+        notice("this processor has nothing wider than AVX2, so --isa avx2 changes nothing")
+    return Settings(avx2="avx512f" in flags)
+
+
+def _run(command: Sequence[str | Path], purpose: str) -> None:
+    if subprocess.run(command, stdout=sys.stderr, check=False).returncode:
+        raise BenchError(f"could not {purpose}")
+
+
+def ours(settings: Settings) -> Program:
+    program = os.environ.get("BENCH_OURS")
+    if not program:
+        _run(["make", "-s", JOBS, "-C", BENCH.parent, "build/bench-ours"], "build build/bench-ours")
+        program = str(BUILD / "bench-ours")
+    return Program([program], ONE_THREAD | (OURS_AVX2 if settings.avx2 else {}))
+
+
+@cache
+def _build_dynet(settings: Settings) -> str:
+    variable = "DYNET_AVX2_DIR" if settings.avx2 else "DYNET_DIR"
+    if not os.environ.get(variable):
+        raise Absent(f"set {variable} to a built DyNet source tree or to its install prefix")
+    root = Path(os.environ[variable]).resolve()
+    places = (root / folder for folder in ("build/dynet", "lib", "lib64"))
+    library = next((place for place in places if any(place.glob("libdynet.*"))), None)
+    if library is None:
+        raise Absent(f"{variable} is {root}, which has no libdynet in build/dynet, lib or lib64")
+    native = "-march=native" if platform.machine() == "x86_64" else "-mcpu=native"
+    arch = "-march=haswell" if settings.avx2 else native
+    out = BUILD / "peers" / f"dynet-{hashlib.sha256(f'{root} {arch}'.encode()).hexdigest()[:8]}"
+    include = f"{root} {root}/build {root}/include /usr/include/eigen3"
+    variables = [f"OUT={out}", f"INCLUDE={include}", f"LIBRARY={library}", f"ARCH={arch}"]
+    _run(["make", "-s", JOBS, "-C", BENCH / "peers/dynet", *variables], f"build our DyNet programs against {root}")
+    return str(out / "bench-dynet")
+
+
+def dynet(settings: Settings) -> Program:
+    return Program([_build_dynet(settings)], ONE_THREAD | TUNED_HEAP)
+
+
+def dynet_usual(settings: Settings) -> Program:
+    return Program([_build_dynet(settings)], ONE_THREAD)
+
+
+def _has(python: str | Path, packages: list[str]) -> bool:
+    test = "import sys, importlib.util as u; sys.exit(not all(map(u.find_spec, sys.argv[1:])))"
+    try:
+        return subprocess.run([python, "-c", test, *packages], check=False).returncode == 0
+    except OSError:
+        return False
+
+
+def _python_with(packages: list[str], variable: str) -> str:
+    """The Python that the variable names, or this one, or else a virtual environment under build/."""
+    if named := os.environ.get(variable):
+        if not _has(named, packages):
+            raise BenchError(f"{variable} is {named}, which is not a Python with {', '.join(packages)}")
+        return named
+    if _has(sys.executable, packages):
+        return sys.executable
+    home = BUILD / "peers/venv"
+    python = home / "bin/python"
+    if not _has(python, packages):
+        notice(f"installing {', '.join(packages)} into {home}; set {variable} to use a Python that has them")
+        _run([sys.executable, "-m", "venv", home], f"create {home} (Debian needs python3-venv)")
+        _run([python, "-m", "pip", "install", "--quiet", *packages], f"install {', '.join(packages)}")
+    return str(python)
+
+
+def pytorch(settings: Settings) -> Program:
+    environment = ONE_THREAD | TUNED_HEAP | {"PYTHONPATH": str(BENCH / "peers")}
+    python = _python_with(PYTORCH_PACKAGES, "PYTORCH_PYTHON")
+    return Program([python, "-m", "pytorch"], environment | (PYTORCH_AVX2 if settings.avx2 else {}))
+
+
+PEERS: dict[str, Callable[[Settings], Program]] = {
+    "dynet": dynet,
+    "dynet-auto": dynet,
+    "dynet-usual": dynet_usual,
+    "pytorch": pytorch,
+}
+
+
+def find_peers(names: list[str], settings: Settings) -> dict[str, Program]:
+    found = {}
+    for name in names:
+        try:
+            found[name] = PEERS[name](settings)
+        except Absent as reason:
+            notice(f"skipping {name}: {reason}")
+    return found

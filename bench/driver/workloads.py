@@ -1,0 +1,108 @@
+"""The table of workloads."""
+
+from dataclasses import dataclass
+from enum import Enum
+
+from . import BenchError, corpora
+from .jobs import Cost, Job, JobMaker, fixed, training
+
+
+class Kind(Enum):
+    TRAINING = "training"  # reads a corpus; every side gets the very same requests
+    SEARCH = "search"  # a request is one search, as long on every side
+    REPEATED = "repeated"  # every unit is the same work, so a fast side may do more of them
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    kind: Kind
+    unit: str
+    make_job: JobMaker
+    # The peers that run it, each with the styles to try, between spaces. The fastest on this machine counts.
+    styles: dict[str, str]
+
+
+def _beam(width: int) -> Workload:
+    flops = 2 * (4 * 512 * (768 + 512) + 2 * 50 * 512 + 512 * 1024 + 10_000 * 512)
+    job = Job([], [Cost(1, width * flops)], spared_flops=(width - 1) * flops)
+    return Workload(f"beam{width}", Kind.SEARCH, "steps", fixed(job), {"dynet": "plain", "pytorch": "onednn mkl"})
+
+
+def _chain(name: str) -> Workload:
+    job = Job([], [Cost(1000)])
+    return Workload(name, Kind.REPEATED, "nodes", fixed(job), {"dynet": "plain", "pytorch": "plain"})
+
+
+def _training(name: str, unit: str, make_job: JobMaker, auto: str, by_hand: str, usual: str) -> Workload:
+    """DyNet at its best is the fastest of the styles that are written per example and those batched by hand."""
+    styles = {"dynet": f"{by_hand} {auto}".strip(), "dynet-usual": usual, "pytorch": "plain onednn"}
+    return Workload(name, Kind.TRAINING, unit, make_job, styles | ({"dynet-auto": auto} if auto else {}))
+
+
+_TABLE = [
+    _beam(5),
+    _beam(20),
+    _training(
+        "tagger",
+        "words",
+        training(corpora.tagger, 1),
+        auto="joint+hoisted+compact joint+hoisted",
+        by_hand="by-hand+hoisted",
+        usual="plain",
+    ),
+    _training(
+        "tagger64",
+        "words",
+        training(corpora.tagger, 64),
+        auto="joint+autobatch+compact",
+        by_hand="by-hand+hoisted by-hand by-hand+compact",
+        usual="autobatch",
+    ),
+    _training(
+        "char",
+        "words",
+        training(corpora.char, 1),
+        auto="joint+autobatch+compact",
+        by_hand="by-hand+hoisted+compact by-hand+hoisted",
+        usual="plain",
+    ),
+    _training(
+        "char64",
+        "words",
+        training(corpora.char, 64),
+        auto="joint+autobatch+compact",
+        by_hand="by-hand by-hand+hoisted",
+        usual="autobatch",
+    ),
+    _training(
+        "tree", "sentences", training(corpora.tree, 1), auto="joint+autobatch joint", by_hand="by-hand", usual="plain"
+    ),
+    _training(
+        "tree64", "sentences", training(corpora.tree, 64), auto="joint+autobatch", by_hand="by-hand", usual="autobatch"
+    ),
+    _training(
+        "lm", "words", training(corpora.lm, 1), auto="", by_hand="joint+hoisted+compact joint+hoisted", usual="plain"
+    ),
+    _training(
+        "lm16",
+        "words",
+        training(corpora.lm, 16, by_length=True),
+        auto="",
+        by_hand="joint+compact joint+hoisted",
+        usual="plain",
+    ),
+    _chain("chain-build"),
+    _chain("chain"),
+]
+WORKLOADS = {workload.name: workload for workload in _TABLE}
+GROUPS = {"chain": ["chain-build", "chain"]}
+
+
+def select(names: list[str]) -> list[Workload]:
+    """The named workloads in the order given, or all of them."""
+    chosen = dict.fromkeys(member for name in names for member in GROUPS.get(name, [name]))
+    for name in chosen:
+        if name not in WORKLOADS:
+            raise BenchError(f"no workload is called {name!r}; there are {', '.join(WORKLOADS)}")
+    return [WORKLOADS[name] for name in chosen or WORKLOADS]

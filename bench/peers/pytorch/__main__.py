@@ -1,0 +1,60 @@
+"""Sets a workload up and answers the driver's requests."""
+
+import argparse
+import gc
+import json
+import sys
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+import torch
+
+from .beam import Beam
+from .chain import Chain
+from .layers import Style
+from .training import LanguageModel, Tagger, Training, TreeLstm
+from .weights import Weights
+
+
+class Workload(Protocol):
+    def prepare(self, first: int, count: int, style: Style) -> Callable[[], float]:
+        """Returns the timed part of a request, which gives its value."""
+
+
+WORKLOADS: dict[str, Callable[[Weights, str], Workload]] = {
+    "beam5": lambda weights, _: Beam(weights, 5),
+    "beam20": lambda weights, _: Beam(weights, 20),
+    "chain": lambda weights, _: Chain(weights, backward=True),
+    "chain-build": lambda weights, _: Chain(weights, backward=False),
+    **dict.fromkeys(["tagger", "tagger64", "char", "char64"], lambda weights, ids: Training(Tagger, weights, ids)),
+    **dict.fromkeys(["tree", "tree64"], lambda weights, ids: Training(TreeLstm, weights, ids)),
+    **dict.fromkeys(["lm", "lm16"], lambda weights, ids: Training(LanguageModel, weights, ids)),
+}
+
+
+def serve(workload: Workload) -> None:
+    gc.disable()
+    print("{}", flush=True)
+    for line in sys.stdin:
+        first, count, style = line.split()
+        run = workload.prepare(int(first), int(count), frozenset(style.split("+")))
+        start = time.perf_counter()
+        value = run()
+        print(json.dumps({"seconds": time.perf_counter() - start, "value": value}), flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("--ids")
+    parser.add_argument("--load")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    torch.manual_seed(1)
+    serve(WORKLOADS[arguments.workload](Weights(arguments.load), arguments.ids))
+
+
+if __name__ == "__main__":
+    main()
