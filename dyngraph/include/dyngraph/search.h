@@ -64,6 +64,9 @@ typedef struct {
     const dg_hypothesis *hypotheses; /* Best first. */
     size_t count;                    /* 0 after an error, or if no token was possible. */
     const dg_error *error;           /* NULL, or why this source alone has no answer. */
+    /* After DG_ERROR_MEMORY: a memory limit for the context, weights included, under which this source fits.
+     * 0 if that is not known. */
+    size_t needed_bytes;
 } dg_search_result;
 
 /* The live hypotheses of all running sources: the minibatch of one step. Each array has `count` entries. */
@@ -88,16 +91,17 @@ DG_API const dg_search_rows *dg_search_next(const dg_search *search);
 /* Extends the rows, given `logits` of shape [vocabulary] with an example for each row. A NaN fails its own
  * source alone, in that source's result. Other errors go to the graph and leave the search as it was. */
 DG_API dg_status dg_search_advance(dg_search *search, dg_expr logits);
-/* NULL while that source is running, and past the last. */
-DG_API const dg_search_result *dg_search_result_of(const dg_search *search, size_t source);
+/* NULL while that source is running, past the last, and, with the graph's error set, if there is no memory
+ * to write the result out. */
+DG_API const dg_search_result *dg_search_result_of(dg_search *search, size_t source);
 
 /* The whole loop */
 
 enum { DG_MAX_SEARCH_STATES = 256 };
 
-/* A model's state is `state_count` expressions, each with an example for each row, or one for all, or
- * DG_NONE. The callbacks fail as ops do, through the graph's error (see dg_graph_fail). When memory is short
- * they are called again for the same sources, or only to measure what they build. */
+/* A model's state is `state_count` expressions, each DG_NONE or with an example for each row; a single
+ * example is repeated for all. The callbacks fail as ops do, through the graph's error (see dg_graph_fail).
+ * When memory is short they are called again for the same sources, or only to measure what they build. */
 typedef struct {
     size_t size;
     void *closure;
