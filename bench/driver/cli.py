@@ -23,7 +23,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", action="store_true", help="print a line of JSON per workload")
     add("--data", type=Path, metavar="DIR", help="the corpora, in text/, tags/ and trees/ (default: synthetic)")
     add("--peers", default=",".join(PEERS), metavar="A,B", help="default: %(default)s; or none")
-    add("--rounds", type=int, default=7, metavar="N", help="turns that each side gets (default: %(default)s)")
+    add("--rounds", type=int, default=9, metavar="N", help="turns that each side gets (default: %(default)s)")
     add("--seconds", type=float, default=0.25, metavar="S", help="mean length of a turn (default: %(default)s)")
     add("--isa", choices=["avx2"], help="hold every side to this instruction set")
     mode = parser.add_mutually_exclusive_group().add_argument

@@ -36,6 +36,8 @@ class Corpus:
 
 def _lines(path: Path) -> Iterator[tuple[str, bytes]]:
     for number, line in enumerate(path.read_bytes().removeprefix(b"\xef\xbb\xbf").splitlines(), 1):
+        if b"\0" in line:
+            raise BenchError(f"{path}:{number}: has a zero byte; save the file as UTF-8")
         if line.strip():
             yield f"{path}:{number}", line
 

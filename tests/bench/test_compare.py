@@ -109,6 +109,8 @@ class Compare(unittest.TestCase):
         self.write("tags/dev.txt", b"a|X b")
         self.assert_refused(self.compare("--data", ".", "tagger"), "dev.txt:1: expected word|tag, not 'b'")
         self.assert_refused(self.compare("--data", ".", "lm"), "no examples in text/dev.txt")
+        self.write("text/dev.txt", "a b".encode("utf-16"))
+        self.assert_refused(self.compare("--data", ".", "lm"), "save the file as UTF-8")
         self.write("text/dev.txt", b"a b")
         self.assert_refused(self.compare("--data", ".", "lm16"), "a batch of 16")
 
