@@ -1,6 +1,6 @@
 /* Named pools under one budget. Knows bytes, not tensors, and is usable alone.
  *
- * An arena is thread-safe. A pool belongs to one thread at a time; others see it through dg_arena_list_pools.
+ * An arena is thread-safe. A pool belongs to one thread at a time; others see it through dg_arena_pool_at.
  * Bookkeeping stays outside the chunks, which may be device memory, and counts against the budget too. */
 #ifndef DG_ARENA_ARENA_H
 #define DG_ARENA_ARENA_H
@@ -75,9 +75,9 @@ void dg_arena_retire_owner(dg_arena *arena, void *owner);
 dg_arena_stats dg_arena_get_stats(dg_arena *arena);
 /* Starts the peaks of the arena and of every pool again from their present use. No pool may be in use. */
 void dg_arena_reset_peaks(dg_arena *arena);
-/* Fills up to `capacity` rows, oldest pool first, and returns the number of pools. Safe while pools are in
- * use, so `live` and `peak` lag by what a pool has handed out from its open windows; a clear settles them. */
-size_t dg_arena_list_pools(dg_arena *arena, dg_arena_pool_stats *rows, size_t capacity);
+/* Fills `row` for the pool at `index`, oldest first; false past the last. Safe while pools are in use, so
+ * `live` and `peak` lag by what a pool has handed out from its open windows; a clear settles them. */
+bool dg_arena_pool_at(dg_arena *arena, size_t index, dg_arena_pool_stats *row);
 
 typedef struct {
     const char *name;     /* Copied; cut to DG_ARENA_NAME_SIZE - 1 bytes. */
@@ -99,17 +99,22 @@ dg_arena_pool_stats dg_arena_pool_get_stats(const dg_arena_pool *pool);
 
 void *dg_arena_alloc_slow(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal);
 
-/* Uninitialised memory that lasts until the pool is cleared; NULL, with `refusal` filled, if it cannot be
- * had. */
-static inline void *dg_arena_alloc(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal) {
+/* The fast path alone: NULL if the request does not fit in the open window. */
+static inline void *dg_arena_try_alloc(dg_arena_pool *pool, dg_space space, size_t bytes) {
     dg_arena_window *window = (dg_arena_window *)pool + space;
     size_t mask = (space == DG_VALUES ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT) - 1;
     char *start = window->cursor;
-    /* Windows are whole multiples of the alignment, and zero bytes wrap round to the slow path. */
-    if (bytes - 1 >= (size_t)((uintptr_t)window->end - (uintptr_t)start))
-        return dg_arena_alloc_slow(pool, space, bytes, refusal);
+    /* Windows are whole multiples of the alignment, and zero bytes wrap round to a miss. */
+    if (bytes - 1 >= (size_t)((uintptr_t)window->end - (uintptr_t)start)) return NULL;
     window->cursor = start + ((bytes + mask) & ~mask);
     return start;
+}
+
+/* Uninitialised memory that lasts until the pool is cleared; NULL, with `refusal` filled, if it cannot be
+ * had. Under a sanitizer, at least DG_VALUE_ALIGNMENT poisoned bytes follow each block. */
+static inline void *dg_arena_alloc(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal) {
+    void *block = dg_arena_try_alloc(pool, space, bytes);
+    return block ? block : dg_arena_alloc_slow(pool, space, bytes, refusal);
 }
 
 #endif

@@ -163,13 +163,13 @@ dg_arena_pool_stats dg_arena_pool_get_stats(const dg_arena_pool *pool) {
     return stats;
 }
 
-size_t dg_arena_list_pools(dg_arena *arena, dg_arena_pool_stats *rows, size_t capacity) {
-    size_t count = 0;
+bool dg_arena_pool_at(dg_arena *arena, size_t index, dg_arena_pool_stats *row) {
     pthread_mutex_lock(&arena->lock);
-    for (const dg_arena_pool *pool = arena->oldest; pool; pool = pool->newer, count++)
-        if (count < capacity) rows[count] = published_stats(pool);
+    const dg_arena_pool *pool = arena->oldest;
+    for (; pool && index > 0; index--) pool = pool->newer;
+    if (pool) *row = published_stats(pool);
     pthread_mutex_unlock(&arena->lock);
-    return count;
+    return pool != NULL;
 }
 
 void dg_arena_reset_peaks(dg_arena *arena) {
