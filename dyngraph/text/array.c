@@ -27,3 +27,9 @@ bool chars_append(char_array *array, const char *text, size_t length) {
     array->items[array->count] = '\0';
     return true;
 }
+
+void chars_drop(char_array *array, size_t length) {
+    if (!length) return;
+    array->count -= length;
+    memmove(array->items, array->items + length, array->count);
+}

@@ -27,6 +27,8 @@ bool array_grow(void *items_pointer, size_t *capacity, size_t total, size_t item
 
 /* Appends `length` bytes, and keeps a NUL after them that `count` leaves out. */
 bool chars_append(char_array *array, const char *text, size_t length);
+/* Removes the first `length` bytes. */
+void chars_drop(char_array *array, size_t length);
 
 /* Fills `error` for a failed heap allocation and returns DG_ERROR_MEMORY. */
 static inline dg_status out_of_memory(dg_error *error) {
