@@ -6,6 +6,7 @@
 #include "dyngraph/context.h"
 #include "dyngraph/graph.h"
 #include "dyngraph/inspect.h"
+#include "dyngraph/io.h"
 #include "dyngraph/model.h"
 #include "dyngraph/nn.h"
 #include "dyngraph/ops.h"

@@ -4,6 +4,8 @@
 
 #include "dyngraph/models/task.h"
 
+#define WEIGHTS_POOL "weights"
+
 /* It points into itself once built, so it must not move. */
 typedef struct {
     const task *task;
@@ -22,7 +24,10 @@ dg_status network_read_corpus(network *net, const char *path, const char *target
 dg_status network_build(network *net, dg_context *context, uint64_t seed, dg_error *error);
 /* Accepts a zeroed network, and one on which a call failed. */
 void network_free(network *net);
+size_t network_weight_count(const network *net);
 
+/* A new object with every setting that has a value; NULL without memory. */
+json_t *network_config(const network *net);
 dg_status network_save(const network *net, const char *path, dg_error *error);
 /* Fills a zeroed network. */
 dg_status network_load(network *net, dg_context *context, const char *path, dg_error *error);

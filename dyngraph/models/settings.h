@@ -2,7 +2,7 @@
 #ifndef DYNGRAPH_MODELS_SETTINGS_H
 #define DYNGRAPH_MODELS_SETTINGS_H
 
-#include "dyngraph/base.h"
+#include "dyngraph/text/tokens.h"
 
 typedef enum {
     FLAG_SWITCH,  /* Takes no value; 0 or 1. */
@@ -24,6 +24,10 @@ typedef struct {
     const char *help;
 } flag;
 
+bool flag_accepts(const flag *row, double number);
+/* The word of a FLAG_CHOICE at `index`; empty past the last. */
+span flag_choice(const flag *row, size_t index);
+
 typedef struct {
     const flag *flag;
     bool given;
@@ -31,7 +35,7 @@ typedef struct {
     const char *text; /* Borrowed; as typed, or NULL. */
 } setting;
 
-enum { MAX_SETTINGS = 48 };
+enum { MAX_SETTINGS = 48, MAX_CHOICES = 16 };
 
 /* Zeroed, it has no flags. It owns nothing. */
 typedef struct {

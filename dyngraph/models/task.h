@@ -58,6 +58,8 @@ void job_report(decoding_job *job, size_t number, const dg_error *cause);
 dg_status job_flush(decoding_job *job, dg_error *error);
 /* Writes `value` on one line, and releases it. NULL counts as a failed allocation. */
 dg_status job_write_json(decoding_job *job, json_t *value, dg_error *error);
+/* The same to any file, with Jansson's `format` flags. */
+dg_status write_json(FILE *file, json_t *value, size_t format, dg_error *error);
 /* Copies the graph's error, and returns its status. */
 dg_status graph_failure(const dg_graph *graph, dg_error *error);
 /* 100 * part / whole to two decimals, or 0 if `whole` is. */

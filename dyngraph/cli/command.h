@@ -1,0 +1,54 @@
+/* The verbs of the `dyngraph` command, and what they share. */
+#ifndef DYNGRAPH_CLI_COMMAND_H
+#define DYNGRAPH_CLI_COMMAND_H
+
+#include "dyngraph/cli/arguments.h"
+#include "dyngraph/models/network.h"
+
+/* The value name of a flag that may be followed by two aligned files. */
+#define ONE_OR_TWO_FILES "FILE [TARGETS]"
+
+typedef enum { NO_TASK_FLAGS, TRAIN_FLAGS, DECODE_FLAGS } task_flag_set;
+
+typedef struct {
+    const char *name, *usage, *summary;
+    size_t least_operands, most_operands;
+    const flag *flags;
+    task_flag_set task_flags;
+    /* `error` is never NULL. */
+    dg_status (*run)(const arguments *line, dg_error *error);
+} verb;
+
+extern const verb train_verb, decode_verb, eval_verb, info_verb;
+
+/* `verbs` ends with NULL. */
+void print_overview(FILE *file, const verb *const *verbs);
+void print_verb_help(const verb *action, const arguments *line);
+
+/* What a verb computes with. Zeroed, it is ready for workspace_open, and can be closed. */
+typedef struct {
+    dg_context *context;
+    dg_graph *graph;
+    network net;
+    settings options; /* The verb's flags and graph_flags. */
+    FILE *trace;
+} workspace;
+
+/* The flags of every verb that runs a graph. */
+extern const flag graph_flags[];
+
+dg_status workspace_open(workspace *work, const verb *action, dg_error *error);
+/* Applies graph_flags; after the work, workspace_report writes what they asked for. */
+dg_status workspace_configure(workspace *work, const arguments *line, dg_error *error);
+dg_status workspace_report(workspace *work, dg_error *error);
+void workspace_close(workspace *work);
+
+/* Refuses a flag that names, as its output, a file that another argument names. */
+dg_status check_distinct_output(const arguments *line, const char *flag_name, dg_error *error);
+/* Leaves `*file` NULL if the flag was not given. */
+dg_status open_output(const workspace *work, const arguments *line, const char *flag_name, FILE **file,
+                      dg_error *error);
+/* Closes `*file`, sets it to NULL, and reports any write to it that failed. */
+dg_status close_output(FILE **file, const char *path, dg_error *error);
+
+#endif

@@ -1,0 +1,60 @@
+/* The `dyngraph` command. It exits with 0, with 2 for a wrong command line, and with 1 for any other failure.
+ */
+#include <cblas.h>
+#include <errno.h>
+#include <signal.h>
+
+#include "dyngraph/cli/command.h"
+
+enum { EXIT_USAGE = 2 };
+
+static const verb *const verbs[] = {&train_verb, &decode_verb, &eval_verb, &info_verb, NULL};
+
+static dg_status run_verb(const verb *action, char *const *words, dg_error *error) {
+    arguments line;
+    dg_status status = arguments_split(&line, words, action->flags, error);
+    if (status != DG_OK) return status;
+    if (line.help) {
+        print_verb_help(action, &line);
+        return DG_OK;
+    }
+    if (line.operand_count > action->most_operands)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "unexpected argument \"%s\"; usage: dyngraph %s %s",
+                            line.operands[action->most_operands], action->name, action->usage);
+    if (line.operand_count < action->least_operands)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "an argument is missing; usage: dyngraph %s %s",
+                            action->name, action->usage);
+    return action->run(&line, error);
+}
+
+static dg_status dispatch(char *const *words, dg_error *error) {
+    for (const verb *const *action = verbs; *action; action++)
+        if (strcmp(words[0], (*action)->name) == 0) return run_verb(*action, words, error);
+    if (strcmp(words[0], "--version") == 0)
+        puts("dyngraph " DG_VERSION);
+    else if (strcmp(words[0], "--help") == 0 || strcmp(words[0], "-h") == 0 || strcmp(words[0], "help") == 0)
+        print_overview(stdout, verbs);
+    else
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "unknown verb \"%s\"; see `dyngraph --help`", words[0]);
+    return DG_OK;
+}
+
+int main(int count, char **words) {
+    if (count < 2) {
+        print_overview(stderr, verbs);
+        return EXIT_USAGE;
+    }
+    /* Whatever the parent chose: a closed pipe ends us quietly, and a limit on file size is a reported error.
+     */
+    (void)signal(SIGPIPE, SIG_DFL);
+    (void)signal(SIGXFSZ, SIG_IGN);
+    openblas_set_num_threads(1);
+
+    dg_error error = {0};
+    dg_status status = dispatch(words + 1, &error);
+    if ((fflush(stdout) != 0 || ferror(stdout)) && status == DG_OK)
+        status = dg_error_set(&error, DG_ERROR_IO, "cannot write the output: %s", strerror(errno));
+    if (status == DG_OK) return EXIT_SUCCESS;
+    (void)fprintf(stderr, "dyngraph: %s\n", error.message);
+    return status == DG_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
+}

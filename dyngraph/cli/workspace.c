@@ -1,0 +1,90 @@
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "dyngraph/cli/command.h"
+
+enum { TRACE_EVENTS = 100000 };
+
+const flag graph_flags[] = {
+    {"no-batching", FLAG_SWITCH, NULL, NULL, 0, 0, "run each node by itself, to see what batching gains"},
+    {"profile", FLAG_SWITCH, NULL, NULL, 0, 0,
+     "print the time, calls and batch size of each op on standard error"},
+    {"profile-trace", FLAG_TEXT, "FILE", NULL, 0, 0, "write the first 100,000 batches as Chrome trace JSON"},
+    {0},
+};
+
+static bool is_same_file(const struct stat *output, const char *path) {
+    struct stat other;
+    return path && stat(path, &other) == 0 && other.st_dev == output->st_dev &&
+           other.st_ino == output->st_ino;
+}
+
+dg_status check_distinct_output(const arguments *line, const char *flag_name, dg_error *error) {
+    const char *path = NULL;
+    for (size_t i = 0; i < line->flag_count; i++)
+        if (strcmp(line->flags[i].name, flag_name) == 0) path = line->flags[i].value;
+    struct stat output;
+    if (!path || stat(path, &output) != 0 || !S_ISREG(output.st_mode)) return DG_OK;
+
+    bool clash = false, names_task = strcmp(line->verb, train_verb.name) == 0;
+    for (size_t i = 0; !names_task && i < line->operand_count; i++)
+        clash |= is_same_file(&output, line->operands[i]);
+    for (const typed_flag *typed = line->flags; typed < line->flags + line->flag_count; typed++)
+        if (typed->value != path)
+            clash |= is_same_file(&output, typed->value) || is_same_file(&output, typed->second);
+    if (!clash) return DG_OK;
+    return dg_error_set(error, DG_ERROR_ARGUMENT, "--%s would overwrite %s, which is also another argument",
+                        flag_name, path);
+}
+
+static dg_status write_failure(const char *path, dg_error *error) {
+    return dg_error_set(error, DG_ERROR_IO, "cannot write %s: %s", path, strerror(errno));
+}
+
+dg_status open_output(const workspace *work, const arguments *line, const char *flag_name, FILE **file,
+                      dg_error *error) {
+    const char *path = setting_text(&work->options, flag_name);
+    dg_status status = check_distinct_output(line, flag_name, error);
+    if (!path || status != DG_OK) return status;
+    *file = fopen(path, "w");
+    return *file ? DG_OK : write_failure(path, error);
+}
+
+dg_status close_output(FILE **file, const char *path, dg_error *error) {
+    bool failed = ferror(*file);
+    failed |= fclose(*file) != 0;
+    *file = NULL;
+    return failed ? write_failure(path, error) : DG_OK;
+}
+
+dg_status workspace_open(workspace *work, const verb *action, dg_error *error) {
+    settings_declare(&work->options, action->flags);
+    if (action->task_flags != NO_TASK_FLAGS) settings_declare(&work->options, graph_flags);
+    work->context = dg_context_new(NULL, error);
+    if (work->context) work->graph = dg_graph_new(work->context, error);
+    return work->graph ? DG_OK : error->status;
+}
+
+dg_status workspace_configure(workspace *work, const arguments *line, dg_error *error) {
+    dg_graph_set_batching(work->graph, !setting_on(&work->options, "no-batching"));
+    dg_status status = open_output(work, line, "profile-trace", &work->trace, error);
+    if (status != DG_OK || (!work->trace && !setting_on(&work->options, "profile"))) return status;
+    return dg_profile_start(work->graph, work->trace ? TRACE_EVENTS : 0) == DG_OK
+               ? DG_OK
+               : graph_failure(work->graph, error);
+}
+
+dg_status workspace_report(workspace *work, dg_error *error) {
+    if (setting_on(&work->options, "profile")) dg_profile_write_table(work->graph, dg_write_to_file, stderr);
+    if (!work->trace) return DG_OK;
+    dg_status written = dg_profile_write_trace(work->graph, dg_write_to_file, work->trace);
+    dg_status status = close_output(&work->trace, setting_text(&work->options, "profile-trace"), error);
+    return status != DG_OK || written == DG_OK ? status : graph_failure(work->graph, error);
+}
+
+void workspace_close(workspace *work) {
+    if (work->trace) (void)fclose(work->trace);
+    dg_graph_free(work->graph);
+    network_free(&work->net);
+    dg_context_free(work->context);
+}

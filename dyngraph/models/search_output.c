@@ -1,0 +1,81 @@
+#include "dyngraph/models/search_output.h"
+
+dg_status search_options_from_flags(const settings *flags, dg_search_options *options, dg_error *error) {
+    static const dg_stop_rule rules[] = {DG_STOP_EARLY, DG_STOP_HEURISTIC, DG_STOP_EXACT};
+    options->beam = (int32_t)setting_integer(flags, "beam");
+    options->nbest = (int32_t)setting_integer(flags, "nbest");
+    options->min_length = (int32_t)setting_integer(flags, "min-length");
+    options->length_penalty = (float)setting_number(flags, "length-penalty");
+    options->stop = rules[setting_integer(flags, "stop")];
+    if (options->nbest > options->beam) {
+        if (setting_given(flags, "beam"))
+            return dg_error_set(error, DG_ERROR_ARGUMENT, "--nbest %d is more than --beam %d", options->nbest,
+                                options->beam);
+        options->beam = options->nbest;
+    }
+    if (!setting_given(flags, "max-length")) return DG_OK;
+    options->max_length = (int32_t)setting_integer(flags, "max-length");
+    if (options->min_length <= options->max_length) return DG_OK;
+    return dg_error_set(error, DG_ERROR_ARGUMENT, "--min-length %d is more than --max-length %d",
+                        options->min_length, options->max_length);
+}
+
+static bool spell(spelling style, const dg_hypothesis *hypothesis, char_array *text) {
+    bool stored = chars_append(text, "", 0);
+    for (size_t i = 0; stored && i < visible_length(hypothesis); i++) {
+        span word = vocabulary_word(style.words, hypothesis->tokens[i]);
+        stored = chars_append(text, style.separator, i ? strlen(style.separator) : 0) &&
+                 chars_append(text, word.start, word.length);
+    }
+    return stored;
+}
+
+static json_t *describe_hypothesis(spelling style, const dg_hypothesis *hypothesis) {
+    char_array text = {0};
+    json_t *scores = json_array(), *description = NULL;
+    bool complete = spell(style, hypothesis, &text);
+    for (int32_t i = 0; complete && i < hypothesis->length; i++)
+        complete = json_array_append_new(scores, json_real(hypothesis->token_scores[i])) == 0;
+    if (complete)
+        description =
+            json_pack("{sssfsfsOsb}", "text", text.items, "score", hypothesis->score, "raw_score",
+                      hypothesis->raw_score, "token_scores", scores, "cut_off", hypothesis->cut_off);
+    json_decref(scores);
+    array_free(&text);
+    return description;
+}
+
+static json_t *describe_result(spelling style, const dg_search_result *result) {
+    json_t *list = json_array(), *description = NULL;
+    bool complete = true;
+    for (size_t i = 0; complete && i < result->count; i++)
+        complete = json_array_append_new(list, describe_hypothesis(style, &result->hypotheses[i])) == 0;
+    if (complete)
+        description =
+            json_pack("{sOss*}", "hypotheses", list, "error", result->error ? result->error->message : NULL);
+    json_decref(list);
+    return description;
+}
+
+static dg_status write_text(FILE *output, spelling style, const dg_search_result *result, dg_error *error) {
+    char_array text = {0};
+    bool stored = true;
+    for (size_t i = 0; stored && i < result->count; i++)
+        stored = chars_append(&text, "\t", i ? 1 : 0) && spell(style, &result->hypotheses[i], &text);
+    stored = stored && chars_append(&text, "\n", 1);
+    if (stored) (void)fputs(text.items, output); /* job_flush finds a failure. */
+    array_free(&text);
+    return stored ? DG_OK : out_of_memory(error);
+}
+
+dg_status job_write_result(decoding_job *job, spelling style, size_t number, const dg_search_result *result,
+                           dg_error *error) {
+    /* A line with nothing to decode still has a first hypothesis for scripts to take. */
+    static const dg_hypothesis nothing = {0};
+    static const dg_search_result empty = {&nothing, 1, NULL};
+    if (!result) result = &empty;
+    if (result->error) job_report(job, number, result->error);
+    if (result->count) job->tokens += (uint64_t)result->hypotheses[0].length;
+    if (setting_on(job->options, "jsonl")) return job_write_json(job, describe_result(style, result), error);
+    return write_text(job->output, style, result, error);
+}

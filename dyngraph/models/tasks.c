@@ -1,0 +1,16 @@
+/* The table of tasks. */
+#include "dyngraph/models/seq2seq/seq2seq.h"
+
+static const task *const tasks[] = {
+    &seq2seq_task,
+};
+
+const task *task_at(size_t index) {
+    return index < sizeof tasks / sizeof tasks[0] ? tasks[index] : NULL;
+}
+
+const task *task_find(const char *name) {
+    for (size_t i = 0; task_at(i); i++)
+        if (strcmp(task_at(i)->name, name) == 0) return task_at(i);
+    return NULL;
+}
