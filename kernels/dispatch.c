@@ -10,12 +10,30 @@ static bool always(void) {
     return true;
 }
 
+#ifdef __x86_64__
+/* These also check that the operating system saves the wide registers. */
+static bool has_avx2(void) {
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+static bool has_avx512(void) {
+    return has_avx2() && __builtin_cpu_supports("avx512f");
+}
+#endif
+
 /* Slowest first. */
 static const struct {
     const dg_backend *backend;
     bool (*runs_here)(void);
 } variants[] = {
     {&dg_reference_backend, always},
+    {&dg_generic_backend, always},
+#if defined(__x86_64__)
+    {&dg_avx2_backend, has_avx2},
+    {&dg_avx512_backend, has_avx512},
+#elif defined(__aarch64__)
+    {&dg_neon_backend, always},
+#endif
 };
 
 const dg_backend *dg_cpu_backend_at(int index) {

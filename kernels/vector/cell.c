@@ -1,0 +1,100 @@
+/* The LSTM cell. A row goes in several short passes rather than one long one: each function is a long chain
+ * of dependent instructions, and the processor can only overlap chains that lie close together. */
+#include "kernels/vector/elementary.h"
+
+/* Where each activation lies in a saved row, in units of n. */
+enum { SAVED_INPUT, SAVED_OUTPUT, SAVED_CANDIDATE, SAVED_TANH_C, SAVED_FORGET };
+
+INLINE void forward_row(const dg_cell *cell, int64_t i, bool saving) {
+    const dg_cell_rows *v = &cell->values;
+    const int64_t n = cell->n;
+    const float *input = v->input[i], *output = v->output[i], *candidate = v->candidate[i],
+                bias = cell->forget_bias;
+    float *c = v->c[i], *h = v->h[i], *saved = saving ? cell->saved[i] : NULL;
+    EACH_VECTOR(n, {
+        vec gate = v_sigmoid(v_get(input + j, count)), value = v_tanh(v_get(candidate + j, count));
+        if (saving) v_put(saved + SAVED_INPUT * n + j, gate, count);
+        if (saving) v_put(saved + SAVED_CANDIDATE * n + j, value, count);
+        v_put(c + j, gate * value, count);
+    });
+    for (int k = 0; k < cell->children; k++) {
+        const float *forget = v->forget[k][i], *previous = v->previous[k][i];
+        EACH_VECTOR(n, {
+            vec gate = v_sigmoid(v_get(forget + j, count) + bias);
+            if (saving) v_put(saved + (SAVED_FORGET + k) * n + j, gate, count);
+            v_put(c + j, v_fma(gate, v_get(previous + j, count), v_get(c + j, count)), count);
+        });
+    }
+    EACH_VECTOR(n, {
+        vec gate = v_sigmoid(v_get(output + j, count)), value = v_tanh(v_get(c + j, count));
+        if (saving) v_put(saved + SAVED_OUTPUT * n + j, gate, count);
+        if (saving) v_put(saved + SAVED_TANH_C * n + j, value, count);
+        v_put(h + j, gate * value, count);
+    });
+}
+
+void KERNEL(cell)(dg_call *call, const dg_cell *cell) {
+    for (int64_t i = 0; i < cell->m; i++) forward_row(cell, i, cell->saved != NULL);
+}
+
+INLINE float *row_or_null(dg_rows table, int64_t i) {
+    return table ? table[i] : NULL;
+}
+
+INLINE void add_if_wanted(float *row, int64_t j, vec gradient, int count) {
+    if (row) v_add_to(row + j, gradient, count);
+}
+
+INLINE vec sigmoid_slope(vec y) {
+    return v_fma(-y, y, y);
+}
+
+INLINE vec tanh_slope(vec y) {
+    return v_fma(-y, y, v_splat(1));
+}
+
+/* What every gradient of a row starts from. */
+typedef struct {
+    const float *dh, *dc, *saved;
+    int64_t n;
+} upstream;
+
+INLINE vec saved_at(upstream u, int64_t which, int64_t j, int count) {
+    return v_get(u.saved + which * u.n + j, count);
+}
+
+/* The gradient of c, with what reaches it through h. */
+INLINE vec total_dc(upstream u, int64_t j, int count) {
+    vec through_gate = v_get(u.dh + j, count) * saved_at(u, SAVED_OUTPUT, j, count);
+    return v_fma(through_gate, tanh_slope(saved_at(u, SAVED_TANH_C, j, count)), v_get(u.dc + j, count));
+}
+
+INLINE void gates_gradient(upstream u, float *dinput, float *doutput, float *dcandidate) {
+    EACH_VECTOR(u.n, {
+        vec dc = total_dc(u, j, count), dgate = v_get(u.dh + j, count) * saved_at(u, SAVED_TANH_C, j, count);
+        vec input = saved_at(u, SAVED_INPUT, j, count), output = saved_at(u, SAVED_OUTPUT, j, count);
+        vec candidate = saved_at(u, SAVED_CANDIDATE, j, count);
+        add_if_wanted(dinput, j, dc * candidate * sigmoid_slope(input), count);
+        add_if_wanted(doutput, j, dgate * sigmoid_slope(output), count);
+        add_if_wanted(dcandidate, j, dc * input * tanh_slope(candidate), count);
+    });
+}
+
+INLINE void child_gradient(upstream u, int child, const float *previous, float *dforget, float *dprevious) {
+    EACH_VECTOR(u.n, {
+        vec dc = total_dc(u, j, count), forget = saved_at(u, SAVED_FORGET + child, j, count);
+        add_if_wanted(dforget, j, dc * v_get(previous + j, count) * sigmoid_slope(forget), count);
+        add_if_wanted(dprevious, j, dc * forget, count);
+    });
+}
+
+void KERNEL(cell_gradient)(dg_call *call, const dg_cell *cell, const dg_cell_rows *gradients) {
+    const dg_cell_rows *d = gradients;
+    for (int64_t i = 0; i < cell->m; i++) {
+        upstream u = {d->h[i], d->c[i], cell->saved[i], cell->n};
+        gates_gradient(u, row_or_null(d->input, i), row_or_null(d->output, i), row_or_null(d->candidate, i));
+        for (int k = 0; k < cell->children; k++)
+            child_gradient(u, k, cell->values.previous[k][i], d->forget ? row_or_null(d->forget[k], i) : NULL,
+                           d->previous ? row_or_null(d->previous[k], i) : NULL);
+    }
+}

@@ -1,0 +1,127 @@
+/* Filling, copying and adding rows. */
+#include "kernels/noise.h"
+#include "kernels/vector/layer.h"
+
+/* From this many floats, libc's wide moves repay the call. */
+enum { LONG_ROW = 512 };
+
+void KERNEL(fill)(dg_call *call, dg_rows y, float value, int64_t m, int64_t n) {
+    for (int64_t i = 0; i < m; i++) {
+        float *to = y[i];
+        EACH_VECTOR(n, v_put(to + j, v_splat(value), count));
+    }
+}
+
+INLINE void copy_row(float *to, const float *from, int64_t n) {
+    if (n >= LONG_ROW)
+        memcpy(to, from, (size_t)n * sizeof *to);
+    else
+        EACH_VECTOR(n, v_put(to + j, v_get(from + j, count), count));
+}
+
+INLINE void add_row(float *to, const float *from, int64_t n) {
+    EACH_VECTOR(n, v_add_to(to + j, v_get(from + j, count), count));
+}
+
+void KERNEL(copy)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
+    for (int64_t i = 0; i < m; i++) copy_row(y[i], x[i], n);
+}
+
+void KERNEL(accumulate)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
+    for (int64_t i = 0; i < m; i++) add_row(y[i], x[i], n);
+}
+
+/* The same walk in the fewest dimensions, and at least one. */
+static dg_strided merged(const dg_strided *walk) {
+    dg_strided out = {.rank = 1, .dims = {1}, .to = {1}, .from = {1}, .accumulate = walk->accumulate};
+    for (int d = 0; d < walk->rank; d++) {
+        int64_t size = walk->dims[d];
+        if (size == 1) continue;
+        int last = out.rank - 1;
+        bool continues = out.to[last] == size * walk->to[d] && out.from[last] == size * walk->from[d];
+        if (out.dims[last] > 1 && !continues) {
+            last = out.rank++;
+            out.dims[last] = 1;
+        }
+        out.dims[last] *= size;
+        out.to[last] = walk->to[d];
+        out.from[last] = walk->from[d];
+    }
+    return out;
+}
+
+/* In blocks, so that rounding error grows slowly with n. */
+static float sum_of(const float *x, int64_t n) {
+    enum { BLOCK = 32 * LANES };
+    double total = 0;
+    for (int64_t at = 0; at < n; at += BLOCK) {
+        vec sum = v_zero();
+        EACH_VECTOR(smaller(n - at, BLOCK), sum += v_get(x + at + j, count));
+        total += v_sum(sum);
+    }
+    return (float)total;
+}
+
+INLINE void walk_innermost(const dg_strided *walk, float *to, const float *from) {
+    int last = walk->rank - 1;
+    int64_t n = walk->dims[last], to_step = walk->to[last], from_step = walk->from[last];
+    if (walk->accumulate) {
+        if (to_step == 1 && from_step == 1)
+            add_row(to, from, n);
+        else if (to_step == 1 && from_step == 0)
+            EACH_VECTOR(n, v_add_to(to + j, v_splat(*from), count));
+        else if (to_step == 0 && from_step == 1)
+            *to += sum_of(from, n);
+        else
+            for (int64_t j = 0; j < n; j++) to[j * to_step] += from[j * from_step];
+    } else if (to_step == 1 && from_step == 1) {
+        copy_row(to, from, n);
+    } else if (to_step == 1 && from_step == 0) {
+        EACH_VECTOR(n, v_put(to + j, v_splat(*from), count));
+    } else {
+        for (int64_t j = 0; j < n; j++) to[j * to_step] = from[j * from_step];
+    }
+}
+
+void KERNEL(strided)(dg_call *call, const dg_strided *walk, dg_rows y, dg_rows x, int64_t m) {
+    dg_strided w = merged(walk);
+    int64_t index[DG_STRIDED_RANK] = {0}, to = 0, from = 0;
+    for (int64_t i = 0; i < m;) {
+        walk_innermost(&w, y[i] + to, x[i] + from);
+        int d = w.rank - 2;
+        for (; d >= 0 && ++index[d] == w.dims[d]; d--) {
+            index[d] = 0;
+            to -= (w.dims[d] - 1) * w.to[d];
+            from -= (w.dims[d] - 1) * w.from[d];
+        }
+        if (d < 0) {
+            i++;
+        } else {
+            to += w.to[d];
+            from += w.from[d];
+        }
+    }
+}
+
+/* The loop over lanes has a fixed length, so the compiler turns it into vector code. */
+INLINE vec draw_vector(float (*draw)(uint64_t, uint32_t, float, float), uint64_t seed, uint32_t first,
+                       float a, float b) {
+    float lanes[LANES];
+    for (uint32_t lane = 0; lane < LANES; lane++) lanes[lane] = draw(seed, first + lane, a, b);
+    return v_load(lanes);
+}
+
+void KERNEL(noise)(dg_call *call, const dg_noise *noise, dg_rows y, const uint64_t *keys, int64_t m,
+                   int64_t n) {
+    float a = noise->a, b = noise->b;
+    for (int64_t i = 0; i < m; i++) {
+        uint64_t seed = dg_noise_seed(keys[i]);
+        float *to = y[i];
+        if (noise->kind == DG_NOISE_BERNOULLI)
+            EACH_VECTOR(n, v_put(to + j, draw_vector(dg_noise_bernoulli, seed, (uint32_t)j, a, b), count));
+        else if (noise->kind == DG_NOISE_UNIFORM)
+            EACH_VECTOR(n, v_put(to + j, draw_vector(dg_noise_uniform, seed, (uint32_t)j, a, b), count));
+        else
+            for (int64_t j = 0; j < n; j++) to[j] = dg_noise_normal(seed, (uint32_t)j, a, b);
+    }
+}

@@ -1,0 +1,196 @@
+/* y = W x, and its gradient with respect to x. Both make one pass over W for each block of rows. */
+#include "kernels/vector/dots.h"
+#include "kernels/vector/flush.h"
+#include "kernels/vector/tile.h"
+
+enum {
+    ROW_BLOCK_FLOATS = 48 * 1024, /* Rows that are read again for every panel should stay in L2. */
+    STREAM_LEAD = 1024,           /* Bytes to prefetch ahead in weights that are read only once. */
+    BAND = 128,                   /* Rows of W that the input gradient takes at a time. */
+    SHALLOW_BAND = 32,            /* The same where each row of W is a stream of its own. */
+    FEWEST_ROWS_TO_TRANSPOSE = 10,
+};
+
+static int64_t row_block(int64_t left, int64_t row_floats) {
+    enum { FEWEST = 8 * TILE_ROWS };
+    if (left <= FEWEST || left * row_floats <= ROW_BLOCK_FLOATS) return left;
+    int64_t limit = ROW_BLOCK_FLOATS / row_floats;
+    return share(left, limit > FEWEST ? limit : FEWEST);
+}
+
+INLINE dg_rows rows_from(dg_rows table, int64_t first) {
+    return table ? table + first : NULL;
+}
+
+/* Runs m rows against the tile's panels. Between them the tiles prefetch as much again at `next`, so that
+ * memory stays busy throughout. */
+INLINE void sweep(tile *t, dg_rows y, dg_rows a, dg_rows addend, int64_t m, int64_t width, uintptr_t next) {
+    t->ahead = next;
+    t->ahead_step = (uintptr_t)divide_up(LINE_BYTES, divide_up(m, TILE_ROWS));
+    uintptr_t end = next + (uintptr_t)t->depth * LINE_BYTES;
+    for (int64_t i = 0, rows; i < m; i += rows) {
+        rows = share(m - i, TILE_ROWS);
+        t->a = a + i;
+        t->y = y + i;
+        t->addend = rows_from(addend, i);
+        for (int64_t r = 0; r < rows && m > TILE_ROWS; r++)
+            prefetch((uintptr_t)(t->y[r] + t->y_offset + width - 1));
+        tile_run(t, rows, width);
+        t->ahead += t->ahead_step * (uintptr_t)t->depth;
+        if (t->ahead >= end) t->ahead_step = 0;
+    }
+}
+
+static void packed_product(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
+    tile t = {.depth = w->columns,
+              .a_step = 1,
+              .b_panel = w->columns * DG_PANEL,
+              .b_step = DG_PANEL,
+              .y_panel = DG_PANEL};
+    int64_t all_panels = divide_up(w->rows, DG_PANEL), most = panels_beside(share(m, TILE_ROWS));
+    for (int64_t p = 0, panels; p < all_panels; p += panels) {
+        panels = share(all_panels - p, most);
+        t.b = w->data + p * t.b_panel;
+        t.y_offset = p * DG_PANEL;
+        uintptr_t next =
+            m <= TILE_ROWS ? (uintptr_t)t.b + STREAM_LEAD : (uintptr_t)(t.b + panels * t.b_panel);
+        sweep(&t, y, x, addend, m, smaller(panels * DG_PANEL, w->rows - t.y_offset), next);
+    }
+}
+
+static void plain_product(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
+    dots d = {.depth = w->columns,
+              .count = w->rows,
+              .w = w->data,
+              .w_pitch = w->columns,
+              .w_panel = DG_PANEL,
+              .x = x,
+              .y = y,
+              .addend = addend};
+    KERNEL(dots)(&d, m);
+}
+
+void KERNEL(product)(dg_call *call, const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
+    for (int64_t i = 0, rows; i < m; i += rows) {
+        rows = row_block(m - i, w->columns);
+        (w->packed ? packed_product : plain_product)(w, y + i, x + i, rows_from(addend, i), rows);
+    }
+}
+
+static int64_t band_from(const dg_matrix *w, int64_t first, int64_t limit) {
+    int64_t left = w->rows - first;
+    return smaller(left, share(divide_up(left, DG_PANEL), limit / DG_PANEL) * DG_PANEL);
+}
+
+/* For few rows: dot products along the panels, with no rearranging. */
+static void input_gradient_by_dots(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    dots d = {.count = w->columns,
+              .w_pitch = DG_PANEL,
+              .w_panel = w->columns * DG_PANEL,
+              .x = dy,
+              .y = dx,
+              .addend = dx};
+    for (; d.x_offset < w->rows; d.x_offset += d.depth) {
+        d.depth = band_from(w, d.x_offset, 2 * BAND);
+        d.w = w->data + d.x_offset * w->columns;
+        KERNEL(dots)(&d, m);
+    }
+}
+
+/* Transposes a square of DG_PANEL. */
+INLINE void transpose(float *to, const float *from) {
+    for (int64_t c = 0; c < DG_PANEL; c += LANES) UNROLL for (int64_t r = 0; r < DG_PANEL; r += 4) {
+            vec in[4];
+            UNROLL for (int64_t i = 0; i < 4; i++) in[i] =
+                v_load_quads(from + (c + i) * DG_PANEL + r, 4 * DG_PANEL);
+            vec even_low = v_zip_low(in[0], in[2]), even_high = v_zip_high(in[0], in[2]);
+            vec odd_low = v_zip_low(in[1], in[3]), odd_high = v_zip_high(in[1], in[3]);
+            v_store(to + r * DG_PANEL + c, v_zip_low(even_low, odd_low));
+            v_store(to + (r + 1) * DG_PANEL + c, v_zip_high(even_low, odd_low));
+            v_store(to + (r + 2) * DG_PANEL + c, v_zip_low(even_high, odd_high));
+            v_store(to + (r + 3) * DG_PANEL + c, v_zip_high(even_high, odd_high));
+        }
+}
+
+/* Lays out `depth` rows and `width` columns of W as panels of columns, each [BAND][DG_PANEL]. */
+static void pack_block(float *to, const dg_matrix *w, int64_t row, int64_t depth, int64_t column,
+                       int64_t width) {
+    if (!w->packed) {
+        for (int64_t r = 0; r < depth; r++)
+            pack_panels(to + r * DG_PANEL, (int64_t)BAND * DG_PANEL,
+                        w->data + (row + r) * w->columns + column, width);
+        return;
+    }
+    for (int64_t r = 0; r < depth; r += DG_PANEL)
+        for (int64_t c = 0; c < width; c += DG_PANEL) {
+            const float *from = w->data + (row + r) * w->columns + (column + c) * DG_PANEL;
+            _Alignas(LINE_BYTES) float edge[DG_PANEL * DG_PANEL];
+            if (width - c < DG_PANEL) {
+                int64_t valid = (width - c) * DG_PANEL;
+                for (int64_t j = 0; j < (int64_t)DG_PANEL * DG_PANEL; j += LANES)
+                    v_store(edge + j, j < valid ? v_load(from + j) : v_zero());
+                from = edge;
+            }
+            transpose(to + c * BAND + r * DG_PANEL, from);
+        }
+}
+
+/* For many rows: each block of W is rearranged in L1, and then multiplied as in forward. A band is contiguous
+ * in either layout, and the next is prefetched meanwhile. */
+static void input_gradient_by_blocks(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m,
+                                     int64_t first_column) {
+    _Alignas(LINE_BYTES) float block[BAND * FULL_TILE_WIDTH];
+    tile t = {.a_step = 1,
+              .b = block,
+              .b_panel = (int64_t)BAND * DG_PANEL,
+              .b_step = DG_PANEL,
+              .y_panel = DG_PANEL};
+    for (; t.a_offset < w->rows; t.a_offset += t.depth) {
+        t.depth = band_from(w, t.a_offset, BAND);
+        uintptr_t next_band = (uintptr_t)(w->data + (t.a_offset + t.depth) * w->columns);
+        for (t.y_offset = first_column; t.y_offset < w->columns; t.y_offset += FULL_TILE_WIDTH) {
+            int64_t width = smaller(FULL_TILE_WIDTH, w->columns - t.y_offset);
+            pack_block(block, w, t.a_offset, t.depth, t.y_offset, width);
+            sweep(&t, dx, dy, dx, m, width, next_band + (uintptr_t)(t.y_offset * t.depth) * sizeof(float));
+        }
+    }
+}
+
+/* For few rows and a plain W, whose rows already are the panels that a tile wants. Returns the columns done.
+ */
+static int64_t input_gradient_in_place(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    tile t = {.a = dy,
+              .a_step = 1,
+              .b_panel = DG_PANEL,
+              .b_step = w->columns,
+              .y = dx,
+              .addend = dx,
+              .y_panel = DG_PANEL,
+              .ahead_step = (uintptr_t)w->columns * sizeof(float)};
+    int64_t all_panels = w->columns / DG_PANEL;
+    for (; t.a_offset < w->rows; t.a_offset += t.depth) {
+        t.depth = band_from(w, t.a_offset, SHALLOW_BAND);
+        for (int64_t p = 0, panels; p < all_panels; p += panels) {
+            panels = share(all_panels - p, panels_beside(m));
+            t.y_offset = p * DG_PANEL;
+            t.b = w->data + t.a_offset * w->columns + t.y_offset;
+            t.ahead = (uintptr_t)t.b + (uintptr_t)t.depth * t.ahead_step;
+            tile_run(&t, m, panels * DG_PANEL);
+        }
+    }
+    return all_panels * DG_PANEL;
+}
+
+void KERNEL(product_input_gradient)(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    if (w->packed && m < FEWEST_ROWS_TO_TRANSPOSE) {
+        input_gradient_by_dots(w, dx, dy, m);
+        return;
+    }
+    float_mode mode = flush_begin();
+    int64_t done = !w->packed && m <= TILE_ROWS ? input_gradient_in_place(w, dx, dy, m) : 0;
+    for (int64_t i = 0, rows; i < m && done < w->columns; i += rows) {
+        rows = row_block(m - i, smaller(w->rows, BAND) + w->columns);
+        input_gradient_by_blocks(w, dx + i, dy + i, rows, done);
+    }
+    flush_end(mode);
+}

@@ -1,0 +1,192 @@
+/* Products and optimiser steps. */
+#include "tests/kernels/scenarios.h"
+
+#include <float.h>
+#include <string.h>
+
+typedef struct {
+    dg_matrix w;
+    int64_t m;
+} product_shape;
+
+/* The first rounds pass each limit at which a kernel starts to work in blocks; the next visit each small m.
+ */
+static product_shape random_shape(rig *r, bool packed) {
+    static const int64_t large[][3] = {{300, 35, 3},  {17, 530, 7}, {275, 21, 390}, {19, 1030, 53},
+                                       {9, 263, 401}, {530, 17, 1}, {97, 16, 13}};
+    enum { LARGE = sizeof large / sizeof *large };
+    int turn = r->round / 2;
+    product_shape s = {.w.packed = packed && r->backend->packs};
+    s.w.rows = turn < LARGE ? large[turn][0] : rig_size(r, 140);
+    s.w.columns = turn < LARGE ? large[turn][1] : rig_size(r, 120);
+    s.m = turn < LARGE ? large[turn][2] : turn < LARGE + 14 ? turn - LARGE + 1 : rig_size(r, 24);
+    return s;
+}
+
+static int64_t stored_floats(const dg_matrix *w) {
+    return (w->packed ? (w->rows + DG_PANEL - 1) / DG_PANEL * DG_PANEL : w->rows) * w->columns;
+}
+
+static float *matrix_data(rig *r, const dg_matrix *w, rig_match match) {
+    if (!w->packed) return rig_floats(r, stored_floats(w), match);
+    float *data = rig_aligned_floats(r, stored_floats(w), match);
+    for (int64_t row = w->rows; row % DG_PANEL; row++)
+        for (int64_t c = 0; c < w->columns; c++)
+            rig_host(r, data)[(row / DG_PANEL * w->columns + c) * DG_PANEL + row % DG_PANEL] = 0;
+    return data;
+}
+
+/* Rounding errors add up like a random walk, and so do the terms. */
+static void allow_for_sums(rig *r, int64_t terms) {
+    r->tolerance = 3e-6 + 1e-7 * (double)terms;
+}
+
+static void sometimes_nan(rig *r, dg_rows x, int64_t m, int64_t n) {
+    if (rig_below(r, 8) > 0) return;
+    float *row = rig_host(r, x[rig_below(r, m)]);
+    row[rig_below(r, n)] = NAN;
+}
+
+void scenario_product(rig *r) {
+    product_shape s = random_shape(r, r->round % 2);
+    s.w.data = matrix_data(r, &s.w, RIG_EXACT);
+    dg_rows x = rig_sources(r, s.m, s.w.columns), addend = rig_flip(r) ? rig_sources(r, s.m, s.w.rows) : NULL;
+    dg_rows y = rig_rows(r, s.m, s.w.rows, RIG_CLOSE), again = rig_rows(r, s.m, s.w.rows, RIG_CLOSE);
+    sometimes_nan(r, x, s.m, s.w.columns);
+    allow_for_sums(r, s.w.columns);
+    rig_start(r);
+    r->backend->product(&r->call, &s.w, y, x, addend, s.m);
+    IN_PIECES(r, s.m,
+              r->backend->product(&r->call, &s.w, again + i, x + i, addend ? addend + i : NULL, rows));
+    rig_require_same_bits(r, y, again, s.m, s.w.rows);
+}
+
+void scenario_product_input_gradient(rig *r) {
+    product_shape s = random_shape(r, r->round % 2);
+    s.w.data = matrix_data(r, &s.w, RIG_EXACT);
+    dg_rows dy = rig_sources(r, s.m, s.w.rows), dx = rig_gradients(r, s.m, s.w.columns);
+    sometimes_nan(r, dy, s.m, s.w.rows);
+    allow_for_sums(r, 2 * s.w.rows);
+    rig_start(r);
+    r->backend->product_input_gradient(&r->call, &s.w, dx, dy, s.m);
+}
+
+static void require_promised_workspace(rig *r, int64_t m, int64_t n, int64_t k) {
+    size_t promised = r->backend->commit_workspace(m, n, k);
+    rig_require(r, r->workspace_asked <= promised, "asked for %zu bytes of workspace after promising %zu",
+                r->workspace_asked, promised);
+}
+
+void scenario_product_weight_gradient(rig *r) {
+    product_shape s = random_shape(r, r->round % 2);
+    s.w.data = matrix_data(r, &s.w, RIG_CLOSE);
+    dg_rows dy = rig_sources(r, s.m, s.w.rows), x = rig_sources(r, s.m, s.w.columns);
+    sometimes_nan(r, dy, s.m, s.w.rows);
+    allow_for_sums(r, s.m);
+    rig_start(r);
+    r->backend->product_weight_gradient(&r->call, &s.w, dy, x, s.m);
+    require_promised_workspace(r, s.m, s.w.rows, s.w.columns);
+}
+
+/* The weights and state are laid out like `w`. */
+static dg_step random_step(rig *r, const dg_matrix *w) {
+    dg_step step = {.rule = (dg_rule)(r->round % (DG_RULE_ADAM + 1)),
+                    .rate = 0.25f,
+                    .beta1 = 0.9f,
+                    .beta2 = 0.99f,
+                    .gradient_scale = 0.5f};
+    step.epsilon = rig_flip(r) ? 1e-2f : 0;
+    step.keep = rig_flip(r) ? 1 : 0.95f;
+    step.weights = matrix_data(r, w, RIG_CLOSE);
+    if (step.rule != DG_RULE_SGD) step.state[0] = matrix_data(r, w, RIG_CLOSE);
+    if (step.rule != DG_RULE_ADAM) return step;
+    step.state[1] = matrix_data(r, w, RIG_CLOSE);
+    float *squares = rig_host(r, step.state[1]);
+    for (int64_t j = 0; j < stored_floats(w); j++)
+        squares[j] = squares[j] == 0 ? 0 : 0.6f + 0.5f * squares[j];
+    return step;
+}
+
+void scenario_product_step(rig *r) {
+    if (!r->backend->packs) {
+        rig_start(r);
+        return;
+    }
+    product_shape s = random_shape(r, true);
+    dg_step step = random_step(r, &s.w);
+    s.w.data = step.weights;
+    dg_rows dy = rig_sources(r, s.m, s.w.rows), x = rig_sources(r, s.m, s.w.columns);
+    allow_for_sums(r, s.m);
+    rig_start(r);
+    r->backend->product_step(&r->call, &step, &s.w, dy, x, s.m);
+    require_promised_workspace(r, s.m, s.w.rows, s.w.columns);
+}
+
+/* A kernel that is refused its workspace leaves its destination as it was. */
+void scenario_refused_workspace(rig *r) {
+    product_shape s = random_shape(r, r->round % 2);
+    s.w.data = matrix_data(r, &s.w, RIG_OPAQUE);
+    dg_rows dy = rig_sources(r, s.m, s.w.rows), x = rig_sources(r, s.m, s.w.columns);
+    size_t bytes = (size_t)stored_floats(&s.w) * sizeof(float);
+    void *before = memcpy(rig_table(r, 1, bytes), rig_host(r, s.w.data), bytes);
+    r->refuse_workspace = true;
+    rig_start(r);
+    if (s.w.packed && r->round > 1)
+        r->backend->product_step(&r->call,
+                                 &(dg_step){.rate = 1, .gradient_scale = 1, .keep = 1, .weights = s.w.data},
+                                 &s.w, dy, x, s.m);
+    else
+        r->backend->product_weight_gradient(&r->call, &s.w, dy, x, s.m);
+    rig_fetch(r);
+    bool unchanged = memcmp(before, rig_host(r, s.w.data), bytes) == 0;
+    rig_require(r, unchanged == (r->workspace_asked > 0),
+                unchanged ? "did nothing" : "wrote after a refusal");
+}
+
+void scenario_gemm(rig *r) {
+    dg_gemm shape = {.transpose_a = r->round & 1, .transpose_b = r->round & 2, .accumulate = r->round & 4};
+    shape.rows = rig_below(r, 4) ? rig_size(r, 40) : 1;
+    shape.columns = rig_below(r, 4) ? rig_size(r, 40) : 1;
+    shape.inner = rig_size(r, 40);
+    int64_t m = rig_size(r, 4), n = shape.rows * shape.columns;
+    dg_rows a = rig_sources(r, m, shape.rows * shape.inner),
+            b = rig_sources(r, m, shape.inner * shape.columns);
+    dg_rows c = shape.accumulate ? rig_gradients(r, m, n) : rig_rows(r, m, n, RIG_CLOSE);
+    if (!shape.accumulate) rig_host(r, c[0])[0] = NAN;
+    allow_for_sums(r, shape.inner);
+    rig_start(r);
+    r->backend->gemm(&r->call, &shape, c, a, b, m);
+}
+
+void scenario_step(rig *r) {
+    enum { TABLE_ROWS = 23 };
+    int64_t m = rig_size(r, TABLE_ROWS), n = rig_size(r, 140);
+    dg_matrix table = {.rows = TABLE_ROWS, .columns = n};
+    dg_step step = random_step(r, &table);
+    float *gradient = matrix_data(r, &table, RIG_EXACT);
+    int32_t *rows = rig_flip(r) ? rig_table(r, m, sizeof *rows) : NULL;
+    for (int64_t i = 0; rows && i < m; i++) rows[i] = (int32_t)((7 * i + r->round) % TABLE_ROWS);
+    if (rig_below(r, 4) == 0) rig_host(r, gradient)[rows ? rows[0] * n : 0] = NAN;
+    rig_start(r);
+    r->backend->step(&r->call, &step, gradient, rows, m, n);
+    require_promised_workspace(r, m, n, 0);
+}
+
+void scenario_sum_squares(rig *r) {
+    static const float scales[] = {1, FLT_MAX, 1e-30f};
+    int64_t m = rig_size(r, 5), n = rig_size(r, 3000);
+    dg_rows x = rig_rows(r, m, n, RIG_EXACT);
+    float *total = rig_aligned_floats(r, 2, RIG_OPAQUE), scale = scales[r->round % 3];
+    double start = 3.0 * scale * scale, expected = start, got;
+    memcpy(rig_host(r, total), &start, sizeof start);
+    for (int64_t i = 0; i < m; i++)
+        for (float *value = rig_host(r, x[i]), *end = value + n; value < end; value++) {
+            *value *= scale;
+            expected += (double)*value * *value;
+        }
+    rig_start(r);
+    r->backend->sum_squares(&r->call, (double *)total, x, m, n);
+    rig_fetch(r);
+    memcpy(&got, rig_host(r, total), sizeof got);
+    rig_require(r, fabs(got - expected) <= 1e-6 * expected, "%g, not %g", got, expected);
+}
