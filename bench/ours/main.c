@@ -1,0 +1,134 @@
+/* Our side of bench/compare. bench/README.md describes the protocol. */
+#include "bench/ours/workload.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+typedef struct {
+    const char *name;
+    const workload *kind;
+    int variant;
+    bool (*report)(bench *run); /* In place of `kind`. */
+} workload_row;
+
+static const workload_row workloads[] = {
+    {"tagger", &training_workload, TRAIN_TAGGER, NULL},
+    {"tagger64", &training_workload, TRAIN_TAGGER, NULL},
+    {"char", &training_workload, TRAIN_CHAR, NULL},
+    {"char64", &training_workload, TRAIN_CHAR, NULL},
+    {"tree", &training_workload, TRAIN_TREE, NULL},
+    {"tree64", &training_workload, TRAIN_TREE, NULL},
+    {"lm", &training_workload, TRAIN_LM, NULL},
+    {"lm16", &training_workload, TRAIN_LM, NULL},
+    {"beam5", &beam_workload, 5, NULL},
+    {"beam20", &beam_workload, 20, NULL},
+    {"chain", &chain_workload, CHAIN_DIFFERENTIATE, NULL},
+    {"chain-build", &chain_workload, CHAIN_BUILD, NULL},
+    {"machine", NULL, 0, report_machine},
+    {"scaling", NULL, 0, report_scaling},
+};
+enum { WORKLOAD_COUNT = sizeof workloads / sizeof *workloads, MODEL_SEED = 1, EXIT_USAGE = 2 };
+
+typedef struct {
+    const workload_row *row;
+    const char *ids_path, *weights_path;
+    bool profile;
+} arguments;
+
+double monotonic_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
+}
+
+static bool parse_arguments(int count, char **words, arguments *parsed) {
+    for (size_t i = 0; count > 1 && i < WORKLOAD_COUNT; i++)
+        if (strcmp(words[1], workloads[i].name) == 0) parsed->row = &workloads[i];
+    for (int i = 2; i < count; i++) {
+        if (strcmp(words[i], "--profile") == 0)
+            parsed->profile = true;
+        else if (strcmp(words[i], "--ids") == 0 && i + 1 < count)
+            parsed->ids_path = words[++i];
+        else if (strcmp(words[i], "--save") == 0 && i + 1 < count)
+            parsed->weights_path = words[++i];
+        else
+            return false;
+    }
+    return parsed->row != NULL;
+}
+
+static int usage(void) {
+    (void)fputs("usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile]\nworkloads:", stderr);
+    for (size_t i = 0; i < WORKLOAD_COUNT; i++) (void)fprintf(stderr, " %s", workloads[i].name);
+    (void)fputc('\n', stderr);
+    return EXIT_USAGE;
+}
+
+static bool parse_request(const char *line, int64_t *first, int64_t *count) {
+    char *end = NULL;
+    *first = strtoll(line, &end, 10);
+    *count = strtoll(end, &end, 10);
+    return *first >= 0 && *count >= 1 && *first <= INT32_MAX && *count <= INT32_MAX &&
+           end[strspn(end, " \r\n")] == '\0';
+}
+
+static bool answer_requests(bench *run, const workload *kind) {
+    if (puts("{}") < 0 || fflush(stdout) != 0) return false;
+    for (char line[64]; fgets(line, sizeof line, stdin);) {
+        int64_t first, count;
+        if (!parse_request(line, &first, &count)) {
+            dg_error_set(&run->error, DG_ERROR_FORMAT, "a request is FIRST COUNT, with COUNT at least 1");
+            return false;
+        }
+        answer result = {0};
+        double start = monotonic_seconds();
+        if (!kind->request(run, first, count, &result)) return false;
+        double seconds = monotonic_seconds() - start;
+        printf("{\"seconds\": %.9g, \"value\": %.9g%s}\n", seconds, result.value, result.more);
+        if (fflush(stdout) != 0) return false;
+    }
+    return true;
+}
+
+static bool serve(bench *run, const arguments *given) {
+    const workload *kind = given->row->kind;
+    run->state = calloc(1, kind->state_size);
+    bool served = run->state && kind->set_up(run) && dg_model_error(run->model)->status == DG_OK &&
+                  (!given->weights_path ||
+                   dg_model_save(run->model, given->weights_path, NULL, 0, &run->error) == DG_OK) &&
+                  answer_requests(run, kind);
+    if (run->state && kind->tear_down) kind->tear_down(run->state);
+    free(run->state);
+    return served;
+}
+
+static bool measure(bench *run, const arguments *given) {
+    if (!(run->context = dg_context_new(NULL, &run->error)) ||
+        !(run->graph = dg_graph_new(run->context, &run->error)) ||
+        !(run->model = dg_model_new(run->context, "weights", MODEL_SEED, &run->error)))
+        return false;
+    if (given->profile && dg_profile_start(run->graph, 0) != DG_OK) return false;
+    if (!(given->row->report ? given->row->report(run) : serve(run, given))) return false;
+    return !given->profile || dg_profile_write_table(run->graph, dg_write_to_file, stderr) == DG_OK;
+}
+
+static const char *failure(const bench *run) {
+    if (run->model && dg_model_error(run->model)->status != DG_OK) return dg_model_error(run->model)->message;
+    if (run->error.status != DG_OK) return run->error.message;
+    if (run->graph && dg_graph_error(run->graph)->status != DG_OK) return dg_graph_error(run->graph)->message;
+    return ferror(stdout) ? "cannot write the answer" : "out of memory";
+}
+
+int main(int count, char **words) {
+    arguments given = {0};
+    if (!parse_arguments(count, words, &given)) return usage();
+    bench run = {.ids_path = given.ids_path, .variant = given.row->variant};
+    bool measured = measure(&run, &given);
+    if (!measured) (void)fprintf(stderr, "bench-ours: %s\n", failure(&run));
+    dg_graph_free(run.graph);
+    dg_model_free(run.model);
+    dg_context_free(run.context);
+    return measured ? EXIT_SUCCESS : EXIT_FAILURE;
+}

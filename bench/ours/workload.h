@@ -1,0 +1,40 @@
+/* One workload of bench/README.md: set up once, then asked to run requests. */
+#ifndef DG_BENCH_OURS_WORKLOAD_H
+#define DG_BENCH_OURS_WORKLOAD_H
+
+#include <dyngraph.h>
+
+typedef struct {
+    dg_context *context;
+    dg_graph *graph;
+    dg_model *model;
+    const char *ids_path; /* May be NULL. */
+    int variant;          /* From the workload's row. */
+    void *state;          /* The workload's own: state_size zeroed bytes. */
+    dg_error error;       /* Failures go here or to the graph. */
+} bench;
+
+typedef struct {
+    double value;
+    char more[128]; /* Further JSON members, each after a comma. */
+} answer;
+
+typedef struct {
+    size_t state_size;
+    bool (*set_up)(bench *run);
+    bool (*request)(bench *run, int64_t first, int64_t count, answer *result);
+    void (*tear_down)(void *state); /* May be NULL. Called after a failed set_up too. */
+} workload;
+
+enum { TRAIN_TAGGER, TRAIN_CHAR, TRAIN_TREE, TRAIN_LM };
+enum { CHAIN_BUILD, CHAIN_DIFFERENTIATE };
+/* The variant of a search is its beam. */
+extern const workload training_workload, beam_workload, chain_workload;
+
+/* Each measures by itself, and prints lines of JSON. */
+bool report_machine(bench *run);
+bool report_scaling(bench *run);
+
+double monotonic_seconds(void);
+
+#endif

@@ -1,0 +1,18 @@
+/* Arrays of expressions: making, summing and reading them. */
+#ifndef DYNGRAPH_MODELS_SENTENCE_ARRAYS_H
+#define DYNGRAPH_MODELS_SENTENCE_ARRAYS_H
+
+#include <dyngraph.h>
+
+/* Room for `count` items in the graph's current pool, until that is cleared. NULL, with the graph's error
+ * set, if it is refused. */
+void *graph_array(dg_graph *graph, size_t count, size_t item_size);
+
+/* dg_sum, but 0 if there are no terms. */
+dg_expr sum_losses(dg_graph *graph, const dg_expr *terms, size_t count);
+
+/* For each of `count` >= 1 vectors of scores, the index of the highest, into `best`. They are computed
+ * together. */
+dg_status read_best(dg_graph *graph, const dg_expr *scores, size_t count, int32_t *best);
+
+#endif

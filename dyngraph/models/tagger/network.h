@@ -1,0 +1,28 @@
+/* The tagger's network: a small perceptron over each word's vector in context. */
+#ifndef DYNGRAPH_MODELS_TAGGER_NETWORK_H
+#define DYNGRAPH_MODELS_TAGGER_NETWORK_H
+
+#include "dyngraph/models/sentence/encoder.h"
+
+typedef struct {
+    encoder_sizes encoder;
+    int64_t perceptron, tags;
+} tagger_sizes;
+
+typedef struct {
+    word_encoder encoder;
+    dg_linear hidden, output;
+} tagger_network;
+
+/* The parameters belong to `model`; dg_model_error tells of a failure. */
+tagger_network tagger_network_add(dg_model *model, const tagger_sizes *sizes);
+
+/* The cross-entropy of `tags`, summed over the words whose tag is not negative. */
+dg_expr tagger_loss(const tagger_network *network, dg_graph *graph, const word_ids *words,
+                    const int32_t *tags, size_t count, float dropout);
+
+/* Fills `tags` with each word's likeliest. Errors go to the graph. */
+dg_status tagger_predict(const tagger_network *network, dg_graph *graph, const word_ids *words, size_t count,
+                         int32_t *tags);
+
+#endif
