@@ -59,10 +59,10 @@ static timed_work *peak_for(const char *backend) {
 }
 
 static double best_rate(timed_work *work, const void *argument) {
-    double best = 0, end = monotonic_seconds() + SECONDS_FOR_EACH;
-    for (double start; (start = monotonic_seconds()) < end;) {
+    double best = 0, end = seconds_now() + SECONDS_FOR_EACH;
+    for (double start; (start = seconds_now()) < end;) {
         double done = work(argument);
-        best = fmax(best, done / (monotonic_seconds() - start));
+        best = fmax(best, done / (seconds_now() - start));
     }
     return best;
 }

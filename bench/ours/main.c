@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 typedef struct {
     const char *name;
@@ -36,12 +35,6 @@ typedef struct {
     const char *ids_path, *weights_path;
     bool profile;
 } arguments;
-
-double monotonic_seconds(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
-}
 
 static bool parse_arguments(int count, char **words, arguments *parsed) {
     for (size_t i = 0; count > 1 && i < WORKLOAD_COUNT; i++)
@@ -83,9 +76,9 @@ static bool answer_requests(bench *run, const workload *kind) {
             return false;
         }
         answer result = {0};
-        double start = monotonic_seconds();
+        double start = seconds_now();
         if (!kind->request(run, first, count, &result)) return false;
-        double seconds = monotonic_seconds() - start;
+        double seconds = seconds_now() - start;
         printf("{\"seconds\": %.9g, \"value\": %.9g%s}\n", seconds, result.value, result.more);
         if (fflush(stdout) != 0) return false;
     }

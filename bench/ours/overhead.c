@@ -75,9 +75,9 @@ static bool report_size(dg_graph *graph, const overhead *state, const char *name
     double best = INFINITY;
     for (int round = 0; round < ROUNDS; round++) {
         float loss;
-        double start = monotonic_seconds();
+        double start = seconds_now();
         if (!run_graphs(graph, state, build, nodes, MOST_NODES / nodes, &loss)) return false;
-        best = fmin(best, monotonic_seconds() - start);
+        best = fmin(best, seconds_now() - start);
     }
     return printf("{\"graph\": \"%s\", \"nodes\": %lld, \"ns_per_node\": %.1f}\n", name, (long long)nodes,
                   1e9 * best / MOST_NODES) > 0;

@@ -2,7 +2,7 @@
 #ifndef DG_BENCH_OURS_WORKLOAD_H
 #define DG_BENCH_OURS_WORKLOAD_H
 
-#include <dyngraph.h>
+#include "dyngraph/models/training.h"
 
 typedef struct {
     dg_context *context;
@@ -34,7 +34,5 @@ extern const workload training_workload, beam_workload, chain_workload;
 /* Each measures by itself, and prints lines of JSON. */
 bool report_machine(bench *run);
 bool report_scaling(bench *run);
-
-double monotonic_seconds(void);
 
 #endif
