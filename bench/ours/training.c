@@ -14,7 +14,7 @@ struct training {
     tagger_network tagger;
     tree_network tree;
     lm_network lm;
-    dg_expr (*loss)(const training *state, dg_graph *graph, id_example example);
+    dg_expr (*loss)(const training *state, dg_graph *graph, id_example item);
     dg_gradients *gradients;
     dg_trainer *trainer;
 };
@@ -23,35 +23,35 @@ static dg_expr malformed(dg_graph *graph) {
     return dg_graph_fail(graph, DG_ERROR_FORMAT, "an example in the id file is not one for this workload");
 }
 
-static dg_expr tagger_example_loss(const training *state, dg_graph *graph, id_example example) {
-    size_t most = example.count / TOKEN_INTEGERS, count = 0, at = 0;
+static dg_expr tagger_example_loss(const training *state, dg_graph *graph, id_example item) {
+    size_t most = item.count / TOKEN_INTEGERS, count = 0, at = 0;
     word_ids *words = graph_array(graph, most, sizeof *words);
     int32_t *tags = graph_array(graph, most, sizeof *tags);
     if (!words || !tags) return DG_NONE;
-    for (; at + TOKEN_INTEGERS <= example.count && example.integers[at + 2] >= 0; count++) {
-        const int32_t *token = example.integers + at;
+    for (; at + TOKEN_INTEGERS <= item.count && item.integers[at + 2] >= 0; count++) {
+        const int32_t *token = item.integers + at;
         words[count] = (word_ids){token[0], token[2], token + TOKEN_INTEGERS};
         tags[count] = token[1];
         at += TOKEN_INTEGERS + (size_t)token[2];
     }
-    return at == example.count ? tagger_loss(&state->tagger, graph, words, tags, count, 0) : malformed(graph);
+    return at == item.count ? tagger_loss(&state->tagger, graph, words, tags, count, 0) : malformed(graph);
 }
 
-static dg_expr tree_example_loss(const training *state, dg_graph *graph, id_example example) {
-    size_t count = example.count / NODE_INTEGERS;
-    if (example.count % NODE_INTEGERS != 0) return malformed(graph);
+static dg_expr tree_example_loss(const training *state, dg_graph *graph, id_example item) {
+    size_t count = item.count / NODE_INTEGERS;
+    if (item.count % NODE_INTEGERS != 0) return malformed(graph);
     tree_node_ids *nodes = graph_array(graph, count, sizeof *nodes);
     if (!nodes) return DG_NONE;
     for (size_t i = 0; i < count; i++) {
-        const int32_t *node = example.integers + i * NODE_INTEGERS;
+        const int32_t *node = item.integers + i * NODE_INTEGERS;
         nodes[i] = (tree_node_ids){node[0], node[1], node[2], node[3]};
         if (nodes[i].left >= (int32_t)i || nodes[i].right >= (int32_t)i) return malformed(graph);
     }
     return tree_loss(&state->tree, graph, nodes, count, 0);
 }
 
-static dg_expr lm_example_loss(const training *state, dg_graph *graph, id_example example) {
-    return lm_loss(&state->lm, graph, example.integers, example.count, 0);
+static dg_expr lm_example_loss(const training *state, dg_graph *graph, id_example item) {
+    return lm_loss(&state->lm, graph, item.integers, item.count, 0);
 }
 
 static void add_network(training *state, dg_model *model, int variant) {
