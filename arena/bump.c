@@ -1,9 +1,10 @@
 /* Chunked bump allocation, for blocks that die together: a request advances a cursor, and nothing is freed
  * before the clear.
  *
- * Small requests share a window, whose chunks double at first and then grow by an eighth of the heap, so the
- * unused end of the last stays a small part of the whole. A request too large to share well gets a chunk of
- * its own size class. Either way the window is whichever free end is longer, the old chunk's or the new. */
+ * Small requests share a window, whose chunks double at first and then stay near an eighth of the heap, so
+ * the unused end of the last stays a small part of the whole. A request too large to share well gets a chunk
+ * of its own size class. Either way the window is whichever free end is longer, the old chunk's or the new.
+ */
 #include "arena/host.h"
 #include "arena/sizes.h"
 #include "arena/strategy.h"
@@ -17,11 +18,9 @@ enum {
 };
 
 static size_t window_size(size_t live) {
-    if (live >= HUGE_PAGE_HEAP)
-        return dg_size_min(dg_size_round_up(live / 8, DG_HUGE_PAGE_SIZE), LARGEST_WINDOW);
-    size_t size = FIRST_WINDOW;
+    size_t size = live < HUGE_PAGE_HEAP ? FIRST_WINDOW : DG_HUGE_PAGE_SIZE;
     while (size < LAST_DOUBLED_WINDOW && size < live) size *= 2;
-    while (size * 2 <= live / 8) size *= 2;
+    while (size < LARGEST_WINDOW && size * 2 <= live / 8) size *= 2;
     return size;
 }
 
@@ -34,10 +33,10 @@ static dg_chunk_request exact_request(size_t bytes) {
  * those from the system: one large round must not make later ones large after a trim. */
 static dg_chunk_request growing_request(const dg_heap *heap, size_t bytes) {
     dg_chunk_request request = {.least = bytes, .fresh = window_size(heap->live)};
-    if (bytes * LEAST_BLOCKS_IN_WINDOW > request.fresh)
-        request.preferred = request.fresh = dg_class_size_above(bytes);
-    else
-        request.preferred = window_size(dg_size_max(heap->live, heap->previous_live));
+    request.shared = bytes * LEAST_BLOCKS_IN_WINDOW <= request.fresh;
+    if (!request.shared) request.fresh = dg_class_size_above(bytes);
+    bool was_huge = request.shared && heap->highest_live >= HUGE_PAGE_HEAP;
+    request.preferred = dg_size_max(request.fresh, was_huge ? DG_HUGE_PAGE_SIZE : 0);
     size_t expected = heap->highest_live > heap->live ? heap->highest_live - heap->live : 0;
     request.most = dg_class_size_above(dg_size_max(request.preferred, expected));
     return request;

@@ -24,11 +24,16 @@ size_t dg_class_size_above(size_t bytes) {
     return dg_class_size_below(bytes + class_width(bytes) - 1);
 }
 
-static int occupied_at_or_below(const dg_chunk_cache *cache, int index) {
-    uint64_t mask = UINT64_MAX >> (63 - index % 64);
-    for (int word = index / 64; word >= 0; word--, mask = UINT64_MAX)
+/* `among` selects classes within each word. */
+static int highest_occupied(const dg_chunk_cache *cache, int index, uint64_t among) {
+    uint64_t mask = among & (UINT64_MAX >> (63 - index % 64));
+    for (int word = index / 64; word >= 0; word--, mask = among)
         if (cache->occupied[word] & mask) return word * 64 + highest_bit(cache->occupied[word] & mask);
     return NO_CLASS;
+}
+
+static int occupied_at_or_below(const dg_chunk_cache *cache, int index) {
+    return highest_occupied(cache, index, UINT64_MAX);
 }
 
 static int occupied_at_or_above(const dg_chunk_cache *cache, int index) {
@@ -65,6 +70,11 @@ dg_chunk *dg_cache_take(dg_chunk_cache *cache, size_t least, size_t preferred, s
     if (!chunk) chunk = take_from_class(cache, occupied_at_or_below(cache, index - 1), least, most);
     if (!chunk) chunk = take_from_class(cache, occupied_at_or_above(cache, index + 1), least, most);
     return chunk;
+}
+
+dg_chunk *dg_cache_take_power_of_two(dg_chunk_cache *cache, size_t least, size_t most) {
+    const uint64_t every_eighth = 0x0101010101010101U;
+    return take_from_class(cache, highest_occupied(cache, class_of(most), every_eighth), least, most);
 }
 
 dg_chunk *dg_cache_take_largest(dg_chunk_cache *cache) {

@@ -30,6 +30,8 @@ void dg_cache_put(dg_chunk_cache *cache, dg_chunk *chunk);
 /* Removes a chunk of `least` to `most` bytes: the largest up to `preferred`, or else the smallest. NULL if
  * there is none. */
 dg_chunk *dg_cache_take(dg_chunk_cache *cache, size_t least, size_t preferred, size_t most);
+/* The same, for the largest from the classes that begin at a power of two. */
+dg_chunk *dg_cache_take_power_of_two(dg_chunk_cache *cache, size_t least, size_t most);
 /* Removes a chunk of the largest class; NULL if the cache is empty. */
 dg_chunk *dg_cache_take_largest(dg_chunk_cache *cache);
 void dg_cache_forget_owner(dg_chunk_cache *cache, const void *owner);

@@ -49,7 +49,10 @@ static dg_chunk *take_cached(const dg_heap *heap, const dg_chunk_request *reques
     /* A chunk that is too large is still better than releasing one to allocate another. */
     bool full = arena->stats.cached > cache_bound(arena, request->fresh);
     size_t most = full ? allowed : dg_size_min(request->most, allowed);
-    dg_chunk *chunk = dg_cache_take(&depot->cache, request->least, request->preferred, most);
+    size_t largest_window = dg_size_min(request->preferred, most);
+    dg_chunk *chunk =
+        request->shared ? dg_cache_take_power_of_two(&depot->cache, request->least, largest_window) : NULL;
+    if (!chunk) chunk = dg_cache_take(&depot->cache, request->least, request->preferred, most);
     if (!chunk) return NULL;
     if (chunk->owner != heap->pool->owner) dg_chunk_fence(depot, chunk);
     dg_budget_reuse(arena, chunk->size + sizeof *chunk);

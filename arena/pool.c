@@ -128,8 +128,7 @@ void dg_arena_pool_clear(dg_arena_pool *pool) {
     publish_live(pool);
     for (int space = 0; space < DG_SPACE_COUNT; space++) {
         dg_heap *heap = &pool->heaps[space];
-        heap->previous_live = heap->live + unsettled_bytes(pool, space);
-        heap->highest_live = dg_size_max(heap->highest_live, heap->previous_live);
+        heap->highest_live = dg_size_max(heap->highest_live, heap->live + unsettled_bytes(pool, space));
         heap->live = 0;
         pool->windows[space] = heap->window = (dg_arena_window){0};
     }

@@ -16,8 +16,7 @@ typedef struct {
      */
     dg_arena_window window;
     dg_chunk *chunks;
-    /* Bytes handed out: since the last clear, before that clear, and between any two clears at most. */
-    size_t live, previous_live, highest_live;
+    size_t live, highest_live; /* Bytes handed out since the last clear, and the most before any clear. */
 } dg_heap;
 
 typedef struct {
@@ -32,6 +31,9 @@ typedef struct {
     size_t least;
     size_t preferred, most; /* Of a cached chunk. */
     size_t fresh;           /* Of a chunk from the system. */
+    /* For many small blocks, which any size serves: such requests keep to powers of two where they can, and
+     * so leave the chunks that were made for large blocks to them. */
+    bool shared;
 } dg_chunk_request;
 
 /* Adds a chunk to the heap, until the pool is cleared. NULL, with `refusal` filled, if it cannot be had. */
