@@ -36,6 +36,8 @@ DG_API dg_pool *dg_graph_pool(dg_graph *graph, const char *name);
 /* Builds into `pool` from now on, and returns the previous one. After NULL, or another graph's, building
  * fails. */
 DG_API dg_pool *dg_use(dg_graph *graph, dg_pool *pool);
+/* NULL if there is none. */
+DG_API dg_pool *dg_graph_current_pool(const dg_graph *graph);
 
 /* Frees the pool's nodes, after computing the pending nodes of other pools that depend on them. It always
  * frees: on an error, the dependants that could not be computed fail with that cause whenever they are used.

@@ -34,7 +34,8 @@ DG_API void dg_trainer_set_learning_rate(dg_trainer *trainer, float rate);
 DG_API dg_status dg_trainer_update(dg_trainer *trainer, dg_gradients *gradients, dg_error *error);
 /* dg_backward, then dg_trainer_update, but faster: where clipping allows, a weight's gradient goes straight
  * into its step and is never stored. Stores the loss, summed over its batch, in `value` unless that is NULL.
- * Errors go to the graph. After DG_ERROR_NUMERIC from the update, `gradients` is zero. */
+ * Errors go to the graph. If it is the update that fails, the weights are unchanged and `gradients` is zero.
+ */
 DG_API dg_status dg_trainer_step(dg_trainer *trainer, dg_expr loss, dg_gradients *gradients, float *value);
 
 DG_END_DECLARATIONS

@@ -1,0 +1,61 @@
+#include "dyngraph/exec/batch.h"
+
+float *dg_gradient_sink(dg_batch *batch, int64_t count) {
+    float *sink = dg_queue_temporary(batch->queue, DG_VALUES, (size_t)count * sizeof(float));
+    if (sink) dg_queue_fill(batch->queue, sink, 0, count);
+    return sink;
+}
+
+static float **add_rows(float **row, const dg_node *node, const dg_node *operand, float *base,
+                        int64_t width) {
+    int64_t pieces = dg_rows_per_example(node);
+    int64_t example_step = operand && operand->shape.batch > 1 ? operand->shape.size : 0;
+    int64_t piece_step = operand && operand->shape.size > width ? width : 0;
+    for (int64_t example = 0; example < node->shape.batch; example++)
+        for (int64_t piece = 0; piece < pieces; piece++)
+            *row++ = base + example * example_step + piece * piece_step;
+    return row;
+}
+
+static bool any_needs_gradient(dg_batch *batch, int operand) {
+    for (size_t i = 0; i < batch->count; i++)
+        if (dg_gradient_of(batch, dg_operand(batch->nodes[i], operand))) return true;
+    return false;
+}
+
+dg_rows dg_gather_rows(dg_batch *batch, int operand, int64_t width, bool gradient) {
+    if (gradient && !any_needs_gradient(batch, operand)) return NULL;
+    float **table = dg_queue_table(batch->queue, batch->rows), **row = table, *sink = NULL;
+    if (!table) return NULL;
+    bool row_each = batch->rows == (int64_t)batch->count;
+    for (size_t i = 0; i < batch->count; i++) {
+        dg_node *source = dg_operand(batch->nodes[i], operand);
+        float *base = gradient ? dg_gradient_of(batch, source) : source->value;
+        if (!base) {
+            if (!sink && !(sink = dg_gradient_sink(batch, width))) return NULL;
+            base = sink;
+            source = NULL;
+        }
+        if (row_each)
+            *row++ = base;
+        else
+            row = add_rows(row, batch->nodes[i], source, base, width);
+    }
+    return table;
+}
+
+dg_rows dg_offset_rows(dg_batch *batch, dg_rows rows, int64_t offset) {
+    float **table = rows ? dg_queue_table(batch->queue, batch->rows) : NULL;
+    for (int64_t i = 0; table && i < batch->rows; i++) table[i] = rows[i] + offset;
+    return table;
+}
+
+dg_rows dg_trailing_rows(dg_batch *batch, int results, int64_t width, bool gradient) {
+    float **table = dg_queue_table(batch->queue, batch->rows), **row = table;
+    for (size_t i = 0; table && i < batch->count; i++) {
+        const dg_node *node = batch->nodes[i];
+        float *base = (gradient ? node->gradient : node->value) + results * dg_extent_count(&node->shape);
+        for (int64_t j = 0, rows = dg_row_count(node); j < rows; j++) *row++ = base + j * width;
+    }
+    return table;
+}

@@ -1,0 +1,128 @@
+/* Parameters' gradients: collected during a backward pass, and committed at its end, one product to a weight.
+ */
+#include "dyngraph/exec/backward.h"
+#include "dyngraph/exec/batch.h"
+#include "dyngraph/exec/profile.h"
+
+#include <string.h>
+
+/* NULL if the parameter is a constant to this pass. */
+static dg_slot *join_pass(dg_batch *batch, const dg_node *parameter) {
+    dg_pass *pass = batch->pass;
+    dg_slot *slot = dg_slot_of(parameter);
+    if (slot->in_pass) return slot;
+    if (slot->param->model != pass->gradients->model) return NULL;
+    if (slot->param->index >= pass->gradients->count) {
+        dg_queue_fail(batch->queue, DG_ERROR_ARGUMENT,
+                      "backward: parameter \"%s\" is newer than these gradients", slot->param->name);
+        return NULL;
+    }
+    slot->in_pass = true;
+    slot->next_in_pass = pass->slots;
+    return pass->slots = slot;
+}
+
+float *dg_start_parameter_gradient(dg_batch *batch, dg_node *parameter) {
+    if (!join_pass(batch, parameter)) return NULL;
+    parameter->gradient =
+        dg_queue_scratch(batch->queue, DG_VALUES, (size_t)parameter->floats * sizeof(float));
+    if (parameter->gradient) dg_queue_fill(batch->queue, parameter->gradient, 0, parameter->floats);
+    return parameter->gradient;
+}
+
+static bool make_room(dg_queue *queue, dg_deferred_rows *rows, int64_t more) {
+    if (rows->count + more <= rows->capacity) return true;
+    int64_t capacity = 2 * rows->count + (more < 32 ? 32 : more);
+    float **dy = dg_queue_scratch(queue, DG_RECORDS, 2 * (size_t)capacity * sizeof(float *));
+    if (!dy) return false;
+    if (rows->count) {
+        memcpy(dy, rows->dy, (size_t)rows->count * sizeof(float *));
+        memcpy(dy + capacity, rows->other, (size_t)rows->count * sizeof(float *));
+    }
+    *rows = (dg_deferred_rows){dy, dy + capacity, rows->count, capacity};
+    return true;
+}
+
+void dg_defer_products(dg_batch *batch, dg_node *parameter, dg_rows dy, dg_rows x) {
+    dg_slot *slot = join_pass(batch, parameter);
+    if (!slot || !make_room(batch->queue, &slot->products, batch->rows)) return;
+    dg_deferred_rows *rows = &slot->products;
+    for (int64_t i = 0; i < batch->rows; i++) {
+        rows->dy[rows->count + i] = dy[i];
+        rows->other[rows->count + i] = x[i];
+    }
+    rows->count += batch->rows;
+}
+
+void dg_defer_lookup(dg_batch *batch, dg_node *table, float *dy, int32_t entry) {
+    dg_slot *slot = join_pass(batch, table);
+    if (!slot || !make_room(batch->queue, &slot->lookups, 1)) return;
+    dg_deferred_rows *rows = &slot->lookups;
+    rows->dy[rows->count] = dy;
+    rows->other[rows->count++] =
+        batch->pass->gradients->of[slot->param->index].values + entry * slot->param->matrix.columns;
+}
+
+static size_t larger(size_t a, size_t b) {
+    return a > b ? a : b;
+}
+
+bool dg_pass_reserve(dg_pass *pass) {
+    dg_queue *queue = &pass->graph->queue;
+    size_t (*needs)(int64_t, int64_t, int64_t) = queue->backend->commit_workspace;
+    size_t bytes = 0;
+    for (const dg_slot *slot = pass->slots; slot; slot = slot->next_in_pass) {
+        const dg_matrix *w = &slot->param->matrix;
+        if (slot->products.count) bytes = larger(bytes, needs(slot->products.count, w->rows, w->columns));
+        if (slot->lookups.count) bytes = larger(bytes, needs(slot->lookups.count, w->columns, 1));
+        if (slot->node->gradient) bytes = larger(bytes, needs(1, slot->node->floats, 1));
+    }
+    dg_queue_next_batch(queue);
+    return dg_queue_reserve(queue, DG_VALUES, bytes);
+}
+
+static void drop(dg_slot *slot) {
+    slot->node->gradient = NULL;
+    slot->products = slot->lookups = (dg_deferred_rows){0};
+}
+
+void dg_pass_commit(dg_pass *pass, dg_slot *slot) {
+    dg_graph *graph = pass->graph;
+    dg_queue *queue = &graph->queue;
+    dg_gradient *gradient = &pass->gradients->of[slot->param->index];
+    dg_matrix dw = slot->param->matrix;
+    dw.data = gradient->values;
+    double start = dg_profile_clock(graph);
+    if (slot->products.count) {
+        dg_queue_next_batch(queue);
+        queue->backend->product_weight_gradient(&queue->call, &dw, slot->products.dy, slot->products.other,
+                                                slot->products.count);
+        if (graph->profile)
+            dg_profile_add(graph, "weight_gradient", "backward", (size_t)slot->products.count, start);
+    }
+    if (slot->node->gradient) {
+        dg_queue_next_batch(queue);
+        queue->backend->accumulate(&queue->call, &dw.data, &slot->node->gradient, 1, slot->node->floats);
+    }
+    gradient->touched |= slot->products.count || slot->node->gradient;
+    if (slot->lookups.count) {
+        start = dg_profile_clock(graph);
+        dg_queue_next_batch(queue);
+        queue->backend->accumulate(&queue->call, slot->lookups.other, slot->lookups.dy, slot->lookups.count,
+                                   dw.columns);
+        for (int64_t i = 0; i < slot->lookups.count; i++)
+            dg_gradient_touch_entry(gradient, (int32_t)((slot->lookups.other[i] - dw.data) / dw.columns));
+        if (graph->profile)
+            dg_profile_add(graph, "table_gradient", "backward", (size_t)slot->lookups.count, start);
+    }
+    drop(slot);
+}
+
+dg_status dg_pass_end(dg_pass *pass) {
+    for (dg_slot *slot = pass->slots; slot; slot = slot->next_in_pass) {
+        drop(slot);
+        slot->in_pass = false;
+    }
+    dg_queue_barrier(&pass->graph->queue);
+    return dg_graph_finish(pass->graph);
+}

@@ -1,0 +1,134 @@
+#include "dyngraph/graph/context.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert((int)DG_POOL_NAME_SIZE == (int)DG_ARENA_NAME_SIZE, "pool names are copied whole");
+
+void dg_copy_sized(void *to, const void *from) {
+    if (!from) return;
+    size_t to_size = *(const size_t *)to, from_size = *(const size_t *)from;
+    size_t shared = to_size < from_size ? to_size : from_size;
+    if (shared > sizeof(size_t)) memcpy((size_t *)to + 1, (const size_t *)from + 1, shared - sizeof(size_t));
+}
+
+dg_status dg_error_from_refusal(dg_error *error, const dg_refusal *refusal) {
+    return dg_error_set(error, DG_ERROR_MEMORY, "%s", refusal->message);
+}
+
+void *dg_context_new_object(dg_context *context, const char *name, size_t bytes, dg_arena_pool **pool,
+                            dg_error *error) {
+    dg_refusal refusal;
+    *pool = dg_arena_pool_new(context->arena, &(dg_arena_pool_options){.name = name}, &refusal);
+    void *object = *pool ? dg_arena_alloc(*pool, DG_RECORDS, bytes, &refusal) : NULL;
+    if (object) return memset(object, 0, bytes);
+    if (*pool) dg_arena_pool_free(*pool);
+    dg_error_from_refusal(error, &refusal);
+    return NULL;
+}
+
+static dg_status open_device(dg_context *context, const dg_context_options *options, dg_error *error) {
+    if (options->device && strcmp(options->device, "cpu") != 0)
+        return dg_error_set(error, DG_ERROR_DEVICE, "unknown device \"%s\": use \"cpu\"", options->device);
+    const char *isa = options->isa ? options->isa : getenv("DYNGRAPH_ISA");
+    if (isa && !*isa) isa = NULL;
+    context->backend = dg_cpu_backend(isa);
+    if (context->backend) return DG_OK;
+    return dg_error_set(error, DG_ERROR_DEVICE,
+                        "no \"%s\" kernels can run here; the fastest that can are \"%s\"", isa,
+                        dg_cpu_backend(NULL)->name);
+}
+
+static dg_arena *new_arena(const dg_context *context, const dg_context_options *options, dg_error *error) {
+    const dg_backend *backend = context->backend;
+    dg_chunk_source device_memory = {context->device, backend->acquire, backend->release, backend->fence,
+                                     false};
+    dg_arena_options arena_options = {.limit = options->memory_limit,
+                                      .values = backend->host ? NULL : &device_memory,
+                                      .fill_cleared = options->checking};
+    dg_refusal refusal;
+    dg_arena *arena = dg_arena_new(&arena_options, &refusal);
+    if (!arena) dg_error_from_refusal(error, &refusal);
+    return arena;
+}
+
+static void close_context(dg_arena *arena, const dg_backend *backend, void *device) {
+    if (arena) dg_arena_free(arena);
+    if (device) backend->close(device);
+}
+
+dg_context *dg_context_new(const dg_context_options *options, dg_error *error) {
+    dg_context_options settings = *DG_CONTEXT_OPTIONS();
+    dg_copy_sized(&settings, options);
+    dg_context draft = {.checking = settings.checking, .references = 1};
+    if (open_device(&draft, &settings, error) != DG_OK) return NULL;
+    draft.arena = new_arena(&draft, &settings, error);
+    dg_context *context =
+        draft.arena ? dg_context_new_object(&draft, "context", sizeof draft, &draft.memory, error) : NULL;
+    if (context) return memcpy(context, &draft, sizeof draft);
+    close_context(draft.arena, draft.backend, draft.device);
+    return NULL;
+}
+
+dg_context *dg_context_retain(dg_context *context) {
+    atomic_fetch_add(&context->references, 1);
+    return context;
+}
+
+void dg_context_free(dg_context *context) {
+    if (!context || atomic_fetch_sub(&context->references, 1) > 1) return;
+    dg_arena *arena = context->arena;
+    const dg_backend *backend = context->backend;
+    void *device = context->device;
+    dg_arena_pool_free(context->memory);
+    close_context(arena, backend, device);
+}
+
+const char *dg_context_backend(const dg_context *context) {
+    return context->backend->name;
+}
+
+dg_status dg_context_set_memory_limit(dg_context *context, size_t bytes, dg_error *error) {
+    dg_refusal refusal;
+    return dg_arena_set_limit(context->arena, bytes, &refusal) ? DG_OK
+                                                               : dg_error_from_refusal(error, &refusal);
+}
+
+void dg_context_trim(dg_context *context) {
+    dg_arena_trim(context->arena);
+}
+
+void dg_context_memory(dg_context *context, dg_memory_stats *stats) {
+    dg_arena_stats arena = dg_arena_get_stats(context->arena);
+    dg_copy_sized(stats, &(dg_memory_stats){.size = sizeof *stats,
+                                            .limit = arena.limit,
+                                            .reserved_bytes = arena.reserved,
+                                            .peak_reserved_bytes = arena.peak_reserved,
+                                            .cached_bytes = arena.cached,
+                                            .peak_in_use_bytes = arena.peak_in_use,
+                                            .system_allocations = arena.system_allocations});
+}
+
+void dg_pool_stats_fill(dg_pool_stats *stats, const dg_arena_pool_stats *row) {
+    dg_pool_stats full = {.size = sizeof full,
+                          .live_bytes = row->live,
+                          .peak_bytes = row->peak,
+                          .reserved_bytes = row->reserved,
+                          .peak_reserved_bytes = row->peak_reserved,
+                          .cap = row->cap,
+                          .system_allocations = row->system_allocations,
+                          .clears = row->clears};
+    memcpy(full.name, row->name, sizeof full.name);
+    dg_copy_sized(stats, &full);
+}
+
+bool dg_context_pool_stats(dg_context *context, size_t index, dg_pool_stats *stats) {
+    dg_arena_pool_stats row;
+    if (!dg_arena_pool_at(context->arena, index, &row)) return false;
+    dg_pool_stats_fill(stats, &row);
+    return true;
+}
+
+void dg_context_reset_peaks(dg_context *context) {
+    dg_arena_reset_peaks(context->arena);
+}

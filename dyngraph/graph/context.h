@@ -1,0 +1,44 @@
+#ifndef DG_GRAPH_CONTEXT_H
+#define DG_GRAPH_CONTEXT_H
+
+#include "arena/arena.h"
+#include "dyngraph/context.h"
+#include "kernels/backend.h"
+
+#include <stdatomic.h>
+
+struct dg_context {
+    dg_arena *arena;
+    dg_arena_pool *memory; /* Holds this struct. */
+    const dg_backend *backend;
+    void *device;
+    bool checking;
+    atomic_size_t references;
+    /* Ticks whenever a parameter changes. Nodes note it when built, so versions cost them one word. */
+    _Atomic uint64_t clock;
+};
+
+/* dg_context_free drops the reference. */
+dg_context *dg_context_retain(dg_context *context);
+
+static inline uint64_t dg_context_now(dg_context *context) {
+    return atomic_load_explicit(&context->clock, memory_order_relaxed);
+}
+
+static inline uint64_t dg_context_tick(dg_context *context) {
+    return atomic_fetch_add_explicit(&context->clock, 1, memory_order_relaxed) + 1;
+}
+
+dg_status dg_error_from_refusal(dg_error *error, const dg_refusal *refusal);
+
+/* A new pool that holds a zeroed struct of `bytes`, which is returned; NULL, with `error` filled, if refused.
+ */
+void *dg_context_new_object(dg_context *context, const char *name, size_t bytes, dg_arena_pool **pool,
+                            dg_error *error);
+
+/* Copies the fields that two versions of a struct share. Both begin with their size, which is kept. */
+void dg_copy_sized(void *to, const void *from);
+
+void dg_pool_stats_fill(dg_pool_stats *stats, const dg_arena_pool_stats *row);
+
+#endif

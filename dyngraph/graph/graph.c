@@ -1,0 +1,90 @@
+#include "dyngraph/graph/graph.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+dg_graph *dg_graph_new(dg_context *context, dg_error *error) {
+    if (!context) {
+        dg_error_set(error, DG_ERROR_ARGUMENT, "a graph needs a context");
+        return NULL;
+    }
+    dg_arena_pool *memory = NULL;
+    dg_graph *graph = dg_context_new_object(context, "graph", sizeof *graph, &memory, error);
+    if (!graph) return NULL;
+    graph->memory = memory;
+    graph->nowhere.graph = graph;
+    graph->new_node_flags = DG_NODE_NEEDS_GRADIENT;
+    graph->batching = true;
+    if (dg_queue_open(&graph->queue, context, &graph->error) == DG_OK)
+        graph->current = dg_graph_pool(graph, "default");
+    if (graph->current) return graph;
+    if (error) *error = graph->error;
+    dg_graph_free(graph);
+    return NULL;
+}
+
+void dg_graph_free(dg_graph *graph) {
+    if (!graph) return;
+    dg_graph_clear(graph);
+    for (dg_pool *pool = graph->pools; pool; pool = pool->next) dg_arena_pool_free(pool->memory);
+    if (graph->profile_memory) dg_arena_pool_free(graph->profile_memory);
+    dg_release_slots(graph, true);
+    dg_queue queue = graph->queue;
+    dg_arena_pool_free(graph->memory);
+    dg_queue_close(&queue);
+}
+
+dg_context *dg_graph_context(const dg_graph *graph) {
+    return graph->queue.context;
+}
+
+void dg_graph_clear(dg_graph *graph) {
+    /* Every consumer goes too, so none need be told. */
+    for (dg_pool *pool = graph->pools; pool; pool = pool->next) pool->dependants = pool->bonds = NULL;
+    for (dg_pool *pool = graph->pools; pool; pool = pool->next) dg_pool_release(pool, NULL);
+    dg_release_slots(graph, false);
+    dg_graph_clear_error(graph);
+}
+
+const dg_error *dg_graph_error(const dg_graph *graph) {
+    return &graph->error;
+}
+
+void dg_graph_clear_error(dg_graph *graph) {
+    graph->error.status = DG_OK;
+    graph->error.message[0] = '\0';
+}
+
+dg_expr dg_graph_fail(dg_graph *graph, dg_status status, const char *format, ...) {
+    if (!graph) return DG_NONE;
+    graph->last_failure = status == DG_OK ? DG_ERROR_ARGUMENT : status;
+    if (graph->error.status == DG_OK) {
+        graph->error.status = graph->last_failure;
+        va_list arguments;
+        va_start(arguments, format);
+        vsnprintf(graph->error.message, sizeof graph->error.message, format, arguments);
+        va_end(arguments);
+    }
+    return dg_invalid(graph);
+}
+
+dg_status dg_graph_finish(dg_graph *graph) {
+    return dg_queue_finish(&graph->queue, graph->error.status == DG_OK ? &graph->error : NULL);
+}
+
+bool dg_graph_set_gradients(dg_graph *graph, bool enabled) {
+    bool previous = graph->new_node_flags == DG_NODE_NEEDS_GRADIENT;
+    graph->new_node_flags = enabled ? DG_NODE_NEEDS_GRADIENT : DG_NODE_GRADIENTS_OFF;
+    return previous;
+}
+
+bool dg_graph_set_batching(dg_graph *graph, bool enabled) {
+    bool previous = graph->batching;
+    graph->batching = enabled;
+    return previous;
+}
+
+void dg_graph_set_seed(dg_graph *graph, uint64_t seed) {
+    graph->seed = seed;
+    graph->draws = 0;
+}

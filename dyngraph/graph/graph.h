@@ -1,0 +1,124 @@
+#ifndef DG_GRAPH_GRAPH_H
+#define DG_GRAPH_GRAPH_H
+
+#include "dyngraph/graph.h"
+#include "dyngraph/graph/model.h"
+#include "dyngraph/graph/node.h"
+
+/* One argument that lies in another pool. */
+typedef struct dg_link {
+    struct dg_link *next;
+    dg_node *consumer, **argument;
+} dg_link;
+
+/* Links from one pool to another. It lives in the consumer's pool, which unhooks it whole when cleared. */
+typedef struct dg_bond {
+    struct dg_bond *next_of_producer,
+        **hook; /* `hook` points at this bond, and is NULL once the producer is cleared. */
+    struct dg_bond *next_of_consumer;
+    dg_pool *consumer;
+    dg_link *links;
+    /* Filled when the producer is cleared: its name, and why dependants could not be computed first. */
+    char producer_name[DG_POOL_NAME_SIZE];
+    dg_error cause;
+    dg_node *gone; /* Its attribute is this bond. */
+} dg_bond;
+
+/* A node that its pool keeps on a list. */
+typedef struct dg_note {
+    struct dg_note *next;
+    dg_node *node;
+    uint64_t checksum;
+} dg_note;
+
+/* Headers last as long as their graph, and serials are never reset, so a handle can always be checked. */
+struct dg_pool {
+    dg_graph *graph;
+    dg_node **nodes;
+    uint64_t first_serial, count, capacity;
+    dg_arena_pool *memory; /* NULL if the pool is deleted, or is a header that stands for no pool. */
+    uint64_t born_serial;  /* Earlier serials belong to deleted pools that had this header. */
+    dg_pool *next;
+    dg_bond *dependants, *bonds;
+    dg_note *carried;  /* Kept and detached nodes that may be pending. */
+    dg_note *borrowed; /* Kept only when checking, or on a device that queues its work. */
+    char name[DG_POOL_NAME_SIZE];
+};
+
+/* Row pairs whose effect on a parameter's gradient waits for the end of a backward pass. */
+typedef struct {
+    float **dy, **other;
+    int64_t count, capacity;
+} dg_deferred_rows;
+
+/* A parameter as one graph sees it. It has a header of its own, so its handle is checked like any other. */
+typedef struct dg_slot {
+    dg_pool header;
+    dg_param *param;
+    dg_node *node;
+    struct dg_slot *next, *next_in_bucket;
+    /* During a backward pass. Other uses add to node->gradient, which is scratch. */
+    bool in_pass;
+    struct dg_slot *next_in_pass;
+    dg_deferred_rows products; /* `other` is x. */
+    dg_deferred_rows lookups;  /* `other` is the entry of the gradient. */
+} dg_slot;
+
+enum { DG_SLOT_BUCKETS = 128 };
+
+struct dg_graph {
+    dg_queue queue;
+    dg_pool *current;
+    uint32_t new_node_flags; /* DG_NODE_NEEDS_GRADIENT or DG_NODE_GRADIENTS_OFF. */
+    bool batching;
+    uint64_t marks;
+    uint64_t seed, draws;
+    dg_status last_failure;
+    struct dg_profile *profile;
+    dg_arena_pool *memory, *profile_memory;
+    dg_pool *pools, *last_pool, *spare_pools; /* "default" is first. */
+    dg_pool nowhere; /* The pool of invalid expressions, whose serial is their status. */
+    dg_slot *slots, *spare_slots, *buckets[DG_SLOT_BUCKETS];
+    dg_error error;
+};
+
+/* The invalid expression for the failure just recorded. */
+static inline dg_expr dg_invalid(dg_graph *graph) {
+    return (dg_expr){&graph->nowhere, graph->last_failure};
+}
+
+/* Ends an evaluation, and records its failure as the graph's. */
+dg_status dg_graph_finish(dg_graph *graph);
+
+/* NULL unless `x` is a live node. */
+static inline dg_node *dg_node_of(dg_expr x) {
+    if (!x.pool) return NULL;
+    uint64_t index = x.serial - x.pool->first_serial;
+    return index < x.pool->count ? x.pool->nodes[index] : NULL;
+}
+
+/* Records, in `graph` if there is one, why `user` cannot use `x`, and returns the invalid expression. */
+dg_expr dg_reject_handle(dg_graph *graph, const char *user, dg_expr x) __attribute__((cold));
+
+static inline dg_status dg_failure_status(dg_expr failure) {
+    return failure.pool ? (dg_status)failure.serial : DG_ERROR_HANDLE;
+}
+
+static inline dg_slot *dg_slot_of(const dg_node *parameter) {
+    return (dg_slot *)parameter->pool;
+}
+
+/* Frees the nodes without computing anything. Pending dependants fail from now on, with `cause` if there is
+ * one. */
+void dg_pool_release(dg_pool *pool, const dg_error *cause);
+/* Takes a released pool out of its graph. */
+void dg_pool_remove(dg_pool *pool);
+/* Adds the node to one of its pool's lists. */
+dg_note *dg_pool_note(dg_node *node, dg_note **list);
+
+/* The parameter's node; NULL, with the error recorded, if it cannot be used in this graph. */
+dg_node *dg_parameter_node(dg_graph *graph, dg_param *param, const char *user);
+/* Lets go of the parameters of freed models, or of all. No node may be left. */
+void dg_release_slots(dg_graph *graph, bool all);
+
+#endif

@@ -1,0 +1,181 @@
+#include "dyngraph/graph/model.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { CACHE_LINE = 64, LINE_FLOATS = CACHE_LINE / sizeof(float) };
+
+dg_model *dg_model_new(dg_context *context, const char *name, uint64_t seed, dg_error *error) {
+    if (!context || !name) {
+        dg_error_set(error, DG_ERROR_ARGUMENT, "a model needs a context and a name");
+        return NULL;
+    }
+    char records_name[DG_POOL_NAME_SIZE];
+    snprintf(records_name, sizeof records_name, "%.39s/records", name);
+    dg_arena_pool *records = NULL;
+    dg_model *model = dg_context_new_object(context, records_name, sizeof *model, &records, error);
+    if (!model) return NULL;
+    if (dg_queue_open(&model->queue, context, error) != DG_OK) {
+        dg_arena_pool_free(records);
+        return NULL;
+    }
+    model->records = records;
+    model->seed = seed;
+    atomic_init(&model->references, 1);
+    pthread_mutex_init(&model->reading, NULL);
+    model->weights = dg_queue_new_pool(&model->queue, name, true, error);
+    if (model->weights) return model;
+    dg_model_release(model);
+    return NULL;
+}
+
+dg_model *dg_model_retain(dg_model *model) {
+    atomic_fetch_add(&model->references, 1);
+    return model;
+}
+
+void dg_model_release(dg_model *model) {
+    if (atomic_fetch_sub(&model->references, 1) > 1) return;
+    dg_queue queue = model->queue;
+    pthread_mutex_destroy(&model->reading);
+    dg_arena_pool_free(model->records);
+    dg_queue_close(&queue);
+}
+
+void dg_model_free(dg_model *model) {
+    if (!model) return;
+    for (size_t i = 0; i < model->count; i++) model->params[i]->changed_at = UINT64_MAX;
+    dg_context_tick(model->queue.context);
+    /* Graphs may still have work queued on the weights; the chunks are fenced on this queue alone. */
+    dg_queue_barrier(&model->queue);
+    dg_arena_pool_free(model->weights);
+    model->weights = NULL;
+    dg_model_release(model);
+}
+
+dg_context *dg_model_context(const dg_model *model) {
+    return model->queue.context;
+}
+
+static void *allocate(dg_model *model, dg_arena_pool *pool, dg_space space, size_t bytes) {
+    dg_refusal refusal;
+    void *memory = dg_arena_alloc(pool, space, bytes, &refusal);
+    if (!memory) dg_queue_refuse(&model->queue, &refusal);
+    return memory;
+}
+
+/* A panel's column is one cache line, so weights start on one. */
+static float *on_cache_line(char *memory) {
+    return (float *)(memory + (-(uintptr_t)memory & (CACHE_LINE - 1)));
+}
+
+static bool make_room(dg_model *model) {
+    if (model->count < model->capacity) return true;
+    size_t capacity = model->capacity ? 2 * model->capacity : 16;
+    dg_param **params = allocate(model, model->records, DG_RECORDS, capacity * sizeof(dg_param *));
+    if (!params) return false;
+    if (model->count) memcpy(params, model->params, model->count * sizeof(dg_param *));
+    model->params = params;
+    model->capacity = capacity;
+    return true;
+}
+
+static bool check_request(dg_model *model, const char *name, dg_shape shape, dg_init init, bool table) {
+    dg_queue *queue = &model->queue;
+    if (!name || !*name) return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "a parameter needs a name");
+    if (dg_model_find(model, name))
+        return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "there is already a parameter \"%s\"", name);
+    if (dg_shape_count(shape) < 0 || shape.batch != 1 ||
+        (table && (shape.rank < 1 || shape.dims[0] > INT32_MAX)))
+        return dg_queue_fail(queue, DG_ERROR_SHAPE, "%s \"%s\" cannot have shape %s",
+                             table ? "table" : "parameter", name, DG_SHAPE_TEXT(shape));
+    if ((unsigned)init.kind > DG_INIT_NORMAL || isnan(init.scale))
+        return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "parameter \"%s\" has no valid initialiser", name);
+    return true;
+}
+
+static dg_param *new_param(dg_model *model, const char *name, dg_shape shape, bool table) {
+    size_t name_size = strlen(name) + 1;
+    dg_param *param = allocate(model, model->records, DG_RECORDS, sizeof *param + name_size);
+    if (!param) return NULL;
+    int64_t count = dg_shape_count(shape), rows = shape.rank ? shape.dims[0] : 1;
+    bool packed = model->queue.backend->packs && shape.rank == 2 && !table;
+    int64_t stored_rows = packed ? (rows + DG_PANEL - 1) / DG_PANEL * DG_PANEL : rows;
+    *param = (dg_param){.model = model,
+                        .name = memcpy(param + 1, name, name_size),
+                        .index = model->count,
+                        .shape = shape,
+                        .count = count,
+                        .stored = stored_rows * (count / rows),
+                        .block_offset = model->block_floats,
+                        .matrix = {NULL, rows, count / rows, packed},
+                        .table = table};
+    size_t bytes = (size_t)param->stored * sizeof(float) + CACHE_LINE - DG_VALUE_ALIGNMENT;
+    char *memory = allocate(model, model->weights, DG_VALUES, bytes);
+    if (!memory) return NULL;
+    param->matrix.data = on_cache_line(memory);
+    return param;
+}
+
+static dg_param *add(dg_model *model, const char *name, dg_shape shape, dg_init init, bool table) {
+    if (!model) return NULL;
+    dg_param *param = NULL;
+    if (check_request(model, name, shape, init, table) && make_room(model))
+        param = new_param(model, name, shape, table);
+    if (param) dg_param_initialise(param, init);
+    if (dg_queue_finish(&model->queue, model->error.status == DG_OK ? &model->error : NULL) != DG_OK ||
+        !param)
+        return NULL;
+    model->params[model->count++] = param;
+    model->block_floats += (param->stored + LINE_FLOATS - 1) / LINE_FLOATS * LINE_FLOATS;
+    return param;
+}
+
+dg_param *dg_model_add(dg_model *model, const char *name, dg_shape shape, dg_init init) {
+    return add(model, name, shape, init, false);
+}
+
+dg_param *dg_model_add_table(dg_model *model, const char *name, dg_shape shape, dg_init init) {
+    return add(model, name, shape, init, true);
+}
+
+float *dg_model_new_block(const dg_model *model, dg_queue *queue, const char *name, int copies,
+                          dg_arena_pool **pool, dg_error *error) {
+    *pool = dg_queue_new_pool(queue, name, true, error);
+    if (!*pool) return NULL;
+    int64_t floats = model->block_floats * copies;
+    dg_refusal refusal;
+    char *memory = dg_arena_alloc(*pool, DG_VALUES, (size_t)floats * sizeof(float) + CACHE_LINE, &refusal);
+    if (!memory) {
+        dg_error_from_refusal(error, &refusal);
+        return NULL;
+    }
+    float *block = on_cache_line(memory);
+    if (floats) dg_queue_fill(queue, block, 0, floats);
+    dg_queue_barrier(queue);
+    return dg_queue_finish(queue, error) == DG_OK ? block : NULL;
+}
+
+const dg_error *dg_model_error(const dg_model *model) {
+    return &model->error;
+}
+
+size_t dg_model_count(const dg_model *model) {
+    return model->count;
+}
+
+dg_param *dg_model_at(const dg_model *model, size_t index) {
+    return index < model->count ? model->params[index] : NULL;
+}
+
+dg_param *dg_model_find(const dg_model *model, const char *name) {
+    for (size_t i = 0; name && i < model->count; i++)
+        if (strcmp(model->params[i]->name, name) == 0) return model->params[i];
+    return NULL;
+}
+
+size_t dg_model_bytes(const dg_model *model) {
+    return dg_arena_pool_get_stats(model->weights).reserved +
+           dg_arena_pool_get_stats(model->records).reserved;
+}

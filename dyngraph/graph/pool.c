@@ -1,0 +1,138 @@
+/* A graph's pools: their headers, and what releasing one does to the others. */
+#include "dyngraph/graph/graph.h"
+
+#include <string.h>
+
+static void *allocate(dg_graph *graph, dg_arena_pool *memory, size_t bytes) {
+    dg_refusal refusal;
+    void *block = dg_arena_alloc(memory, DG_RECORDS, bytes, &refusal);
+    if (!block) dg_graph_fail(graph, DG_ERROR_MEMORY, "%s", refusal.message);
+    return block;
+}
+
+static dg_pool *new_pool(dg_graph *graph, const char *name) {
+    if (!graph->spare_pools) {
+        dg_pool *header = allocate(graph, graph->memory, sizeof *header);
+        if (!header) return NULL;
+        *header = (dg_pool){.graph = graph};
+        graph->spare_pools = header;
+    }
+    dg_pool *pool = graph->spare_pools;
+    dg_error error;
+    pool->memory = dg_queue_new_pool(&graph->queue, name, false, &error);
+    if (!pool->memory) {
+        dg_graph_fail(graph, error.status, "%s", error.message);
+        return NULL;
+    }
+    graph->spare_pools = pool->next;
+    if (strcmp(pool->name, name) != 0) pool->born_serial = pool->first_serial;
+    memcpy(pool->name, name, strlen(name) + 1);
+    pool->next = NULL;
+    *(graph->pools ? &graph->last_pool->next : &graph->pools) = pool;
+    graph->last_pool = pool;
+    return pool;
+}
+
+dg_pool *dg_graph_pool(dg_graph *graph, const char *name) {
+    if (!graph) return NULL;
+    if (!name || !*name || strlen(name) >= DG_POOL_NAME_SIZE) {
+        dg_graph_fail(graph, DG_ERROR_ARGUMENT, "a pool's name has 1 to %d bytes, unlike \"%s\"",
+                      DG_POOL_NAME_SIZE - 1, name ? name : "");
+        return NULL;
+    }
+    for (dg_pool *pool = graph->pools; pool; pool = pool->next)
+        if (strcmp(pool->name, name) == 0) return pool;
+    return new_pool(graph, name);
+}
+
+dg_pool *dg_graph_current_pool(const dg_graph *graph) {
+    return graph && graph->current != &graph->nowhere ? graph->current : NULL;
+}
+
+dg_pool *dg_use(dg_graph *graph, dg_pool *pool) {
+    if (!graph) return NULL;
+    dg_pool *previous = dg_graph_current_pool(graph);
+    graph->current = pool && pool->graph == graph && pool->memory ? pool : &graph->nowhere;
+    return previous;
+}
+
+static void cut_off_dependants(dg_pool *pool, const dg_error *cause) {
+    for (dg_bond *bond = pool->dependants; bond; bond = bond->next_of_producer) {
+        for (dg_link *link = bond->links; link; link = link->next) *link->argument = bond->gone;
+        memcpy(bond->producer_name, pool->name, sizeof pool->name);
+        if (cause) bond->cause = *cause;
+        bond->hook = NULL;
+    }
+}
+
+static void unhook_bonds(dg_pool *pool) {
+    for (dg_bond *bond = pool->bonds; bond; bond = bond->next_of_consumer) {
+        if (!bond->hook) continue;
+        *bond->hook = bond->next_of_producer;
+        if (bond->next_of_producer) bond->next_of_producer->hook = bond->hook;
+    }
+}
+
+void dg_pool_release(dg_pool *pool, const dg_error *cause) {
+    cut_off_dependants(pool, cause);
+    unhook_bonds(pool);
+    dg_queue *queue = &pool->graph->queue;
+    /* Queued work may still read the caller's buffers, which the caller is about to get back. */
+    if (pool->borrowed && queue->backend->fence)
+        queue->backend->fence(queue->context->device, queue->call.stream);
+    pool->dependants = pool->bonds = NULL;
+    pool->carried = pool->borrowed = NULL;
+    pool->first_serial += pool->count;
+    pool->count = pool->capacity = 0;
+    pool->nodes = NULL;
+    dg_arena_pool_clear(pool->memory);
+}
+
+void dg_pool_remove(dg_pool *pool) {
+    dg_graph *graph = pool->graph;
+    if (pool == graph->pools) return;
+    dg_pool *previous = graph->pools;
+    while (previous->next != pool) previous = previous->next;
+    previous->next = pool->next;
+    if (graph->last_pool == pool) graph->last_pool = previous;
+    if (graph->current == pool) graph->current = graph->pools;
+    dg_arena_pool_free(pool->memory);
+    pool->memory = NULL;
+    pool->next = graph->spare_pools;
+    graph->spare_pools = pool;
+}
+
+dg_note *dg_pool_note(dg_node *node, dg_note **list) {
+    dg_note *note = dg_pool_alloc(node->pool, sizeof *note);
+    if (!note) return NULL;
+    *note = (dg_note){.next = *list, .node = node};
+    return *list = note;
+}
+
+void dg_pool_set_cap(dg_pool *pool, size_t bytes) {
+    if (pool && pool->memory) dg_arena_pool_set_cap(pool->memory, bytes);
+}
+
+void *dg_pool_alloc(dg_pool *pool, size_t bytes) {
+    if (!pool) return NULL;
+    if (pool->memory) return allocate(pool->graph, pool->memory, bytes);
+    dg_graph_fail(pool->graph, DG_ERROR_ARGUMENT, "no pool is in use, or it has been deleted");
+    return NULL;
+}
+
+void dg_pool_get_stats(const dg_pool *pool, dg_pool_stats *stats) {
+    dg_arena_pool_stats row = {0};
+    if (pool && pool->memory) row = dg_arena_pool_get_stats(pool->memory);
+    dg_pool_stats_fill(stats, &row);
+}
+
+size_t dg_pool_pending_bytes(const dg_pool *pool) {
+    size_t total = 0;
+    for (uint64_t i = 0; pool && i < pool->count; i++) {
+        const dg_node *node = pool->nodes[i];
+        if (node->value || node->op->view) continue;
+        size_t bytes = ((size_t)node->floats * sizeof(float) + DG_VALUE_ALIGNMENT - 1) / DG_VALUE_ALIGNMENT;
+        if (__builtin_add_overflow(total, bytes * DG_VALUE_ALIGNMENT, &total)) return SIZE_MAX;
+    }
+    return total;
+}

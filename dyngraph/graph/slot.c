@@ -1,0 +1,83 @@
+/* The one node that stands for a parameter in a graph. */
+#include "dyngraph/graph/graph.h"
+#include "dyngraph/ops.h"
+
+#include <string.h>
+
+static const dg_op parameter_op = {.name = "parameter"};
+
+static dg_slot **bucket_of(dg_graph *graph, const dg_param *param) {
+    return &graph->buckets[(param->index + ((uintptr_t)param->model >> 6) * 41) % DG_SLOT_BUCKETS];
+}
+
+static dg_slot *take_spare(dg_graph *graph) {
+    dg_slot *slot = graph->spare_slots;
+    if (slot) {
+        graph->spare_slots = slot->next;
+        return slot;
+    }
+    dg_refusal refusal;
+    slot = dg_arena_alloc(graph->memory, DG_RECORDS, sizeof *slot + sizeof(dg_node), &refusal);
+    if (!slot) {
+        dg_graph_fail(graph, DG_ERROR_MEMORY, "%s", refusal.message);
+        return NULL;
+    }
+    *slot = (dg_slot){.header = {.graph = graph, .nodes = &slot->node}, .node = (dg_node *)(slot + 1)};
+    return slot;
+}
+
+__attribute__((noinline)) static dg_node *new_slot(dg_graph *graph, dg_param *param, const char *user) {
+    if (!param || param->model->queue.context != graph->queue.context) {
+        dg_graph_fail(graph, DG_ERROR_ARGUMENT, "%s: %s", user,
+                      param ? "the parameter belongs to another context" : "given no parameter");
+        return NULL;
+    }
+    dg_slot *slot = take_spare(graph);
+    if (!slot) return NULL;
+    dg_model_retain(param->model);
+    slot->param = param;
+    slot->header.count = 1;
+    *slot->node = (dg_node){.op = &parameter_op,
+                            .pool = &slot->header,
+                            .value = param->matrix.data,
+                            .shape = dg_extent_of(&param->shape),
+                            .floats = param->stored,
+                            .flags = DG_NODE_COMPUTED | DG_NODE_NEEDS_GRADIENT | DG_NODE_PARAMETER |
+                                     (param->matrix.packed ? DG_NODE_PACKED : 0)};
+    dg_slot **bucket = bucket_of(graph, param);
+    slot->next_in_bucket = *bucket;
+    slot->next = graph->slots;
+    *bucket = graph->slots = slot;
+    return slot->node;
+}
+
+dg_node *dg_parameter_node(dg_graph *graph, dg_param *param, const char *user) {
+    for (dg_slot *slot = param ? *bucket_of(graph, param) : NULL; slot; slot = slot->next_in_bucket)
+        if (slot->param == param) return slot->node;
+    return new_slot(graph, param, user);
+}
+
+dg_expr dg_parameter(dg_graph *graph, dg_param *param) {
+    if (!graph) return DG_NONE;
+    dg_node *node = dg_parameter_node(graph, param, "parameter");
+    return node ? (dg_expr){node->pool, node->pool->first_serial} : dg_invalid(graph);
+}
+
+void dg_release_slots(dg_graph *graph, bool all) {
+    for (dg_slot **link = &graph->slots; *link;) {
+        dg_slot *slot = *link;
+        if (!all && slot->param->model->weights) {
+            link = &slot->next;
+            continue;
+        }
+        dg_slot **in_bucket = bucket_of(graph, slot->param);
+        while (*in_bucket != slot) in_bucket = &(*in_bucket)->next_in_bucket;
+        *in_bucket = slot->next_in_bucket;
+        *link = slot->next;
+        dg_model_release(slot->param->model);
+        slot->header.first_serial++;
+        slot->header.count = 0;
+        slot->next = graph->spare_slots;
+        graph->spare_slots = slot;
+    }
+}

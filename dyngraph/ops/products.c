@@ -1,0 +1,139 @@
+/* Matrix products. */
+#include "dyngraph/ops/op.h"
+
+enum { WEIGHT, INPUT, ADDEND };
+
+/* The key is the weight's node, so a batch has one weight; its lowest bit tells whether there is an addend.
+ */
+static dg_matrix weight_of(const dg_batch *batch) {
+    const dg_node *w = batch->nodes[0]->args[WEIGHT];
+    return (dg_matrix){w->value, w->shape.dims[0], w->shape.dims[1], w->flags & DG_NODE_PACKED};
+}
+
+static void affine_forward(dg_batch *batch) {
+    dg_matrix w = weight_of(batch);
+    dg_rows y = dg_value_rows(batch, DG_SELF, w.rows), x = dg_value_rows(batch, INPUT, w.columns);
+    dg_rows addend = batch->nodes[0]->arg_count > ADDEND ? dg_value_rows(batch, ADDEND, w.rows) : NULL;
+    if (dg_batch_ok(batch)) batch->backend->product(batch->call, &w, y, x, addend, batch->rows);
+}
+
+static void affine_backward(dg_batch *batch) {
+    const dg_backend *backend = batch->backend;
+    dg_matrix w = weight_of(batch);
+    dg_node *weight = batch->nodes[0]->args[WEIGHT];
+    dg_rows dy = dg_gradient_rows(batch, DG_SELF, w.rows), dx = dg_gradient_rows(batch, INPUT, w.columns);
+    dg_rows x = dg_value_rows(batch, INPUT, w.columns);
+    dg_rows db = batch->nodes[0]->arg_count > ADDEND ? dg_gradient_rows(batch, ADDEND, w.rows) : NULL;
+    if (!dg_batch_ok(batch)) return;
+    if (dx) backend->product_input_gradient(batch->call, &w, dx, dy, batch->rows);
+    if (db) backend->accumulate(batch->call, db, dy, batch->rows, w.rows);
+    if (weight->flags & DG_NODE_PARAMETER)
+        dg_defer_products(batch, weight, dy, x);
+    else if ((w.data = weight->gradient))
+        backend->product_weight_gradient(batch->call, &w, dy, x, batch->rows);
+}
+
+static const dg_op affine_op = {.name = "affine", .forward = affine_forward, .backward = affine_backward};
+
+static void matmul_forward(dg_batch *batch) {
+    const dg_gemm *p = dg_attributes(batch->nodes[0]);
+    dg_rows c = dg_value_rows(batch, DG_SELF, batch->width);
+    dg_rows a = dg_value_rows(batch, 0, p->rows * p->inner),
+            b = dg_value_rows(batch, 1, p->inner * p->columns);
+    if (dg_batch_ok(batch)) batch->backend->gemm(batch->call, p, c, a, b, batch->rows);
+}
+
+static void matmul_backward(dg_batch *batch) {
+    const dg_gemm *p = dg_attributes(batch->nodes[0]);
+    int64_t a_size = p->rows * p->inner, b_size = p->inner * p->columns;
+    dg_rows dc = dg_gradient_rows(batch, DG_SELF, batch->width);
+    dg_rows a = dg_value_rows(batch, 0, a_size), da = dg_gradient_rows(batch, 0, a_size);
+    dg_rows b = dg_value_rows(batch, 1, b_size), db = dg_gradient_rows(batch, 1, b_size);
+    if (!dg_batch_ok(batch)) return;
+    void (*gemm)(dg_call *, const dg_gemm *, dg_rows, dg_rows, dg_rows, int64_t) = batch->backend->gemm;
+    if (da)
+        gemm(batch->call, &(dg_gemm){p->rows, p->inner, p->columns, false, !p->transpose_b, true}, da, dc, b,
+             batch->rows);
+    if (db && p->transpose_b)
+        gemm(batch->call, &(dg_gemm){p->columns, p->inner, p->rows, true, false, true}, db, dc, a,
+             batch->rows);
+    else if (db)
+        gemm(batch->call, &(dg_gemm){p->inner, p->columns, p->rows, true, false, true}, db, a, dc,
+             batch->rows);
+}
+
+static const dg_op matmul_op = {.name = "matmul",
+                                .forward = matmul_forward,
+                                .backward = matmul_backward,
+                                .shared_bytes = sizeof(dg_gemm)};
+
+/* One product for each example; `a` is taken as [rows, inner] whatever its rank. */
+static dg_node *matmul_node(dg_graph *graph, dg_node *a, dg_node *b, bool transpose_b, dg_extent shape) {
+    dg_node *node = dg_node_new(graph, &matmul_op, (dg_node *[]){a, b}, 2, shape, sizeof(dg_gemm));
+    if (!node) return NULL;
+    dg_gemm *product = memset(dg_attributes(node), 0, sizeof *product);
+    product->inner = dg_last_dim(&a->shape);
+    product->rows = a->shape.size / product->inner;
+    product->columns = b->shape.size / product->inner;
+    product->transpose_b = transpose_b;
+    dg_key_from_attributes(node);
+    return node;
+}
+
+static bool is_addend(const dg_node *b, const dg_extent *result, int64_t out) {
+    return (b->shape.rank == 1 && b->shape.size == out) || dg_same_dims(&b->shape, result);
+}
+
+static dg_expr affine(dg_operands *call, dg_node *w, dg_node *x, dg_expr b) {
+    if (w->shape.rank != 2 || !x->shape.rank || dg_last_dim(&x->shape) != w->shape.dims[1])
+        return dg_mismatch(call, w, x, "it takes [out, in] and [..., in]");
+    int64_t out = w->shape.dims[0];
+    dg_extent shape = dg_vector_extent(out, dg_joint_batch(w->shape.batch, x->shape.batch));
+    if (!shape.batch) return dg_mismatch(call, w, x, "the batches differ");
+    dg_shape full;
+    if (x->shape.rank > 1) {
+        full = dg_shape_of(&x->shape);
+        full.batch = shape.batch;
+        full.dims[full.rank - 1] = out;
+        shape = dg_extent_of(&full);
+    }
+    dg_node *args[3] = {w, x, b.pool ? dg_take(call, b) : NULL};
+    if (call->failed) return call->failure;
+    const dg_node *addend = args[ADDEND];
+    if (addend && (!is_addend(addend, &shape, out) || !dg_joint_batch(shape.batch, addend->shape.batch)))
+        return dg_graph_fail(call->graph, DG_ERROR_SHAPE,
+                             "%s: %s cannot be added to the product, which is %s", call->name,
+                             DG_EXTENT_TEXT(&addend->shape), DG_EXTENT_TEXT(&shape));
+    if (w->shape.batch > 1) {
+        dg_expr product = dg_built(call->graph, matmul_node(call->graph, x, w, true, shape));
+        return addend ? dg_add(product, b) : product;
+    }
+    if (addend) shape.batch = dg_joint_batch(shape.batch, addend->shape.batch);
+    dg_node *node = dg_node_new(call->graph, &affine_op, args, addend ? 3 : 2, shape, 0);
+    if (!node) return dg_invalid(call->graph);
+    node->width = out;
+    node->key = (uintptr_t)w | (addend != NULL);
+    return dg_built(call->graph, node);
+}
+
+dg_expr dg_affine(dg_expr w, dg_expr x, dg_expr b) {
+    dg_operands call = dg_operands_of("affine", w, x.pool ? x : b);
+    dg_node *weight = dg_take_stored(&call, w), *input = dg_take(&call, x);
+    return call.failed ? call.failure : affine(&call, weight, input, b);
+}
+
+dg_expr dg_matmul(dg_expr a, dg_expr b) {
+    dg_operands call = dg_operands_of("matmul", a, b);
+    dg_node *left = dg_take_stored(&call, a), *right = dg_take(&call, b);
+    if (call.failed) return call.failure;
+    const dg_extent *l = &left->shape, *r = &right->shape;
+    if (l->rank < 1 || l->rank > 2 || r->rank < 1 || r->rank > 2 || dg_last_dim(l) != r->dims[0])
+        return dg_mismatch(&call, left, right, "it takes vectors or matrices whose inner dimensions agree");
+    if (l->rank == 2 && r->rank == 1) return affine(&call, left, right, DG_NONE);
+    dg_shape shape = {.batch = dg_joint_batch(l->batch, r->batch)};
+    if (!shape.batch) return dg_mismatch(&call, left, right, "the batches differ");
+    if (l->rank == 2) shape.dims[shape.rank++] = l->dims[0];
+    if (r->rank == 2) shape.dims[shape.rank++] = r->dims[1];
+    if (!(left = dg_take(&call, a))) return call.failure;
+    return dg_built(call.graph, matmul_node(call.graph, left, right, false, dg_extent_of(&shape)));
+}

@@ -1,0 +1,114 @@
+/* Ops that bring values into a graph. */
+#include "dyngraph/exec/checking.h"
+#include "dyngraph/ops/op.h"
+
+static const dg_op input_op = {.name = "input"};
+static const dg_op borrowed_op = {.name = "input_borrowed"};
+
+static dg_node *new_input(dg_graph *graph, const dg_op *op, const dg_shape *shape, const float *values) {
+    if (values) return dg_node_new(graph, op, NULL, 0, dg_extent_of(shape), 0);
+    dg_graph_fail(graph, DG_ERROR_ARGUMENT, "%s: given no values", op->name);
+    return NULL;
+}
+
+/* Takes back the node just added, which has no arguments, after the queue has failed. */
+static dg_expr withdraw(dg_graph *graph, dg_node *node) {
+    node->pool->count--;
+    graph->last_failure = dg_graph_finish(graph);
+    return dg_invalid(graph);
+}
+
+dg_expr dg_input(dg_graph *graph, dg_shape shape, const float *values) {
+    if (!graph) return DG_NONE;
+    dg_node *node = new_input(graph, &input_op, &shape, values);
+    if (!node) return dg_invalid(graph);
+    dg_queue *queue = &graph->queue;
+    size_t bytes = (size_t)node->floats * sizeof(float);
+    dg_refusal refusal;
+    node->value = dg_arena_alloc(node->pool->memory, DG_VALUES, bytes, &refusal);
+    if (node->value)
+        queue->backend->upload(&queue->call, node->value, values, bytes);
+    else
+        dg_queue_refuse(queue, &refusal);
+    node->flags |= DG_NODE_COMPUTED;
+    return dg_queue_ok(queue) ? dg_built(graph, node) : withdraw(graph, node);
+}
+
+dg_expr dg_input_borrowed(dg_graph *graph, dg_shape shape, const float *values) {
+    if (!graph) return DG_NONE;
+    const dg_context *context = graph->queue.context;
+    if (values && context->backend->owns && !context->backend->owns(context->device, values))
+        return dg_graph_fail(graph, DG_ERROR_DEVICE,
+                             "input_borrowed: the buffer is not on the graph's device");
+    dg_node *node = new_input(graph, &borrowed_op, &shape, values);
+    if (!node) return dg_invalid(graph);
+    node->value = (float *)values;
+    node->flags |= DG_NODE_COMPUTED;
+    if (!context->checking && context->backend->host) return dg_built(graph, node);
+
+    uint64_t checksum = context->checking ? dg_checksum(graph, node) : 0;
+    if (!dg_queue_ok(&graph->queue)) return withdraw(graph, node);
+    dg_note *note = dg_pool_note(node, &node->pool->borrowed);
+    if (note) note->checksum = checksum;
+    return dg_built(graph, note ? node : NULL);
+}
+
+static void constant_forward(dg_batch *batch) {
+    dg_rows y = dg_value_rows(batch, DG_SELF, batch->width);
+    float value = *(float *)dg_attributes(batch->nodes[0]);
+    if (dg_batch_ok(batch)) batch->backend->fill(batch->call, y, value, batch->rows, batch->width);
+}
+
+static const dg_op constant_op = {
+    .name = "constant", .forward = constant_forward, .shared_bytes = sizeof(float)};
+
+dg_expr dg_constant(dg_graph *graph, dg_shape shape, float value) {
+    if (!graph) return DG_NONE;
+    dg_node *node = dg_node_new(graph, &constant_op, NULL, 0, dg_extent_of(&shape), sizeof value);
+    if (!node) return dg_invalid(graph);
+    *(float *)dg_attributes(node) = value;
+    dg_key_from_attributes(node);
+    return dg_built(graph, node);
+}
+
+static void lookup_forward(dg_batch *batch) {
+    dg_rows y = dg_value_rows(batch, DG_SELF, batch->width);
+    float **entries = dg_queue_table(batch->queue, batch->rows), **entry = entries;
+    if (!dg_batch_ok(batch)) return;
+    for (size_t i = 0; i < batch->count; i++) {
+        const dg_node *node = batch->nodes[i];
+        const int32_t *indices = dg_attributes(node);
+        for (int64_t j = 0; j < node->shape.batch; j++)
+            *entry++ = node->args[0]->value + indices[j] * batch->width;
+    }
+    batch->backend->copy(batch->call, y, entries, batch->rows, batch->width);
+}
+
+static void lookup_backward(dg_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        const dg_node *node = batch->nodes[i];
+        const int32_t *indices = dg_attributes(node);
+        for (int64_t j = 0; j < node->shape.batch; j++)
+            dg_defer_lookup(batch, node->args[0], node->gradient + j * batch->width, indices[j]);
+    }
+}
+
+static const dg_op lookup_op = {.name = "lookup", .forward = lookup_forward, .backward = lookup_backward};
+
+dg_expr dg_lookup_batch(dg_graph *graph, dg_param *table, const int32_t *indices, int64_t count) {
+    if (!graph) return DG_NONE;
+    dg_node *whole = dg_parameter_node(graph, table, "lookup");
+    if (!whole) return dg_invalid(graph);
+    if (!table->table)
+        return dg_graph_fail(graph, DG_ERROR_ARGUMENT, "lookup: parameter \"%s\" is not a table",
+                             table->name);
+    if (!dg_check_indices(graph, "lookup", indices, count, table->matrix.rows)) return dg_invalid(graph);
+    dg_extent shape = {table->matrix.columns, count, table->shape.dims + 1, table->shape.rank - 1};
+    dg_node *node = dg_node_new(graph, &lookup_op, &whole, 1, shape, (size_t)count * sizeof *indices);
+    for (int64_t i = 0; node && i < count; i++) ((int32_t *)dg_attributes(node))[i] = indices[i];
+    return dg_built(graph, node);
+}
+
+dg_expr dg_lookup(dg_graph *graph, dg_param *table, int32_t index) {
+    return dg_lookup_batch(graph, table, &index, 1);
+}

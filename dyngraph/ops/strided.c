@@ -1,0 +1,172 @@
+/* Ops that walk each example with strides: transposing, broadcasting, slicing and summing over axes. */
+#include "dyngraph/ops/op.h"
+
+typedef struct {
+    dg_strided walk;
+    int64_t offset, source_size;
+} stride_attributes;
+
+dg_strided dg_reverse_walk(const dg_strided *walk) {
+    dg_strided reverse = *walk;
+    memcpy(reverse.to, walk->from, sizeof reverse.to);
+    memcpy(reverse.from, walk->to, sizeof reverse.from);
+    reverse.accumulate = true;
+    return reverse;
+}
+
+static void strided_forward(dg_batch *batch) {
+    const stride_attributes *how = dg_attributes(batch->nodes[0]);
+    dg_rows y = dg_value_rows(batch, DG_SELF, batch->width);
+    dg_rows x = dg_offset_rows(batch, dg_value_rows(batch, 0, how->source_size), how->offset);
+    if (!dg_batch_ok(batch)) return;
+    if (how->walk.accumulate) batch->backend->fill(batch->call, y, 0, batch->rows, batch->width);
+    batch->backend->strided(batch->call, &how->walk, y, x, batch->rows);
+}
+
+static void strided_backward(dg_batch *batch) {
+    const stride_attributes *how = dg_attributes(batch->nodes[0]);
+    dg_strided reverse = dg_reverse_walk(&how->walk);
+    dg_rows dy = dg_gradient_rows(batch, DG_SELF, batch->width);
+    dg_rows dx = dg_offset_rows(batch, dg_gradient_rows(batch, 0, how->source_size), how->offset);
+    if (dx && dg_batch_ok(batch)) batch->backend->strided(batch->call, &reverse, dx, dy, batch->rows);
+}
+
+#define STRIDED_OP(op_name)                                                                                  \
+    {                                                                                                        \
+        .name = (op_name), .forward = strided_forward, .backward = strided_backward,                         \
+        .shared_bytes = sizeof(stride_attributes)                                                            \
+    }
+
+static const dg_op transpose_op = STRIDED_OP("transpose"), broadcast_op = STRIDED_OP("broadcast"),
+                   slice_op = STRIDED_OP("slice"), sum_axis_op = STRIDED_OP("sum_axis"),
+                   sum_elements_op = STRIDED_OP("sum_elements");
+
+/* Drops dimensions of 1 and merges those that follow on, so that kernels see long runs. `simple` is zeroed.
+ */
+static void simplify(dg_strided *simple, const dg_strided *walk) {
+    for (int i = 0; i < walk->rank; i++) {
+        if (walk->dims[i] == 1) continue;
+        int at = simple->rank - 1;
+        if (at < 0 || simple->to[at] != walk->to[i] * walk->dims[i] ||
+            simple->from[at] != walk->from[i] * walk->dims[i])
+            simple->dims[at = simple->rank++] = 1;
+        simple->dims[at] *= walk->dims[i];
+        simple->to[at] = walk->to[i];
+        simple->from[at] = walk->from[i];
+    }
+    if (!simple->rank) simple->dims[simple->rank++] = simple->to[0] = simple->from[0] = 1;
+    simple->accumulate = walk->accumulate;
+}
+
+static dg_node *strided_node(dg_graph *graph, const dg_op *op, dg_node *x, dg_shape shape,
+                             const dg_strided *walk, int64_t offset) {
+    dg_node *node = dg_node_new(graph, op, &x, 1, dg_extent_of(&shape), sizeof(stride_attributes));
+    if (!node) return NULL;
+    stride_attributes *how = memset(dg_attributes(node), 0, sizeof *how);
+    simplify(&how->walk, walk);
+    how->offset = offset;
+    how->source_size = x->shape.size;
+    dg_key_from_attributes(node);
+    return node;
+}
+
+/* Visits a dense result of `shape` in order; the caller fills in where each value comes from. */
+static dg_strided dense_walk(const dg_shape *shape) {
+    dg_strided walk = {.rank = shape->rank};
+    uint64_t stride = 1; /* Unsigned, as a shape that overflows is refused only later. */
+    for (int i = shape->rank - 1; i >= 0; stride *= (uint64_t)shape->dims[i--]) {
+        walk.dims[i] = shape->dims[i];
+        walk.to[i] = (int64_t)stride;
+    }
+    return walk;
+}
+
+static int64_t stride_of(const dg_node *x, int axis) {
+    return dg_span(&x->shape, axis + 1, x->shape.rank);
+}
+
+dg_expr dg_transpose(dg_expr x, const int *axes) {
+    dg_operands call = dg_operands_of("transpose", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    dg_shape shape = dg_shape_of(&source->shape);
+    int64_t from[DG_MAX_RANK] = {0};
+    unsigned seen = 0;
+    for (int i = 0; i < shape.rank; i++) {
+        int axis = axes ? axes[i] : shape.rank - 1 - i;
+        if (!dg_resolve_axis(&call, source, &axis)) return dg_invalid(call.graph);
+        if (seen & 1U << axis)
+            return dg_graph_fail(call.graph, DG_ERROR_ARGUMENT, "transpose: axis %d is given twice", axis);
+        seen |= 1U << axis;
+        shape.dims[i] = source->shape.dims[axis];
+        from[i] = stride_of(source, axis);
+    }
+    dg_strided walk = dense_walk(&shape);
+    memcpy(walk.from, from, sizeof from);
+    return dg_built(call.graph, strided_node(call.graph, &transpose_op, source, shape, &walk, 0));
+}
+
+dg_node *dg_expand(dg_graph *graph, dg_node *x, const dg_shape *shape) {
+    dg_strided walk = dense_walk(shape);
+    for (int i = 0, lead = shape->rank - x->shape.rank; i < x->shape.rank; i++)
+        walk.from[lead + i] = x->shape.dims[i] == 1 ? 0 : stride_of(x, i);
+    return strided_node(graph, &broadcast_op, x, *shape, &walk, 0);
+}
+
+dg_expr dg_broadcast(dg_expr x, dg_shape shape) {
+    dg_operands call = dg_operands_of("broadcast", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    const dg_extent *from = &source->shape;
+    bool fits =
+        dg_shape_count(shape) > 0 && shape.rank >= from->rank && dg_joint_batch(from->batch, shape.batch);
+    for (int i = 0; fits && i < from->rank; i++)
+        fits = from->dims[i] == 1 || from->dims[i] == shape.dims[shape.rank - from->rank + i];
+    if (!fits)
+        return dg_graph_fail(call.graph, DG_ERROR_SHAPE, "broadcast: %s cannot become %s",
+                             DG_EXTENT_TEXT(from), DG_SHAPE_TEXT(shape));
+    shape.batch = dg_joint_batch(from->batch, shape.batch);
+    return dg_built(call.graph, dg_expand(call.graph, source, &shape));
+}
+
+dg_expr dg_slice(dg_expr x, int axis, int64_t begin, int64_t end) {
+    dg_operands call = dg_operands_of("slice", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    if (!dg_resolve_axis(&call, source, &axis)) return dg_invalid(call.graph);
+    if (begin < 0 || begin >= end || end > source->shape.dims[axis])
+        return dg_graph_fail(call.graph, DG_ERROR_SHAPE,
+                             "slice: %s has no range %" PRId64 " to %" PRId64 " on axis %d",
+                             DG_EXTENT_TEXT(&source->shape), begin, end, axis);
+    dg_shape shape = dg_shape_of(&source->shape);
+    shape.dims[axis] = end - begin;
+    int64_t offset = begin * stride_of(source, axis);
+    if (shape.batch * dg_span(&source->shape, 0, axis) == 1)
+        return dg_built(call.graph, dg_window(call.graph, source, offset, dg_extent_of(&shape)));
+    dg_strided walk = dense_walk(&shape);
+    for (int i = 0; i < shape.rank; i++) walk.from[i] = stride_of(source, i);
+    return dg_built(call.graph, strided_node(call.graph, &slice_op, source, shape, &walk, offset));
+}
+
+dg_expr dg_sum_axis(dg_expr x, int axis) {
+    dg_operands call = dg_operands_of("sum_axis", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    if (!dg_resolve_axis(&call, source, &axis)) return dg_invalid(call.graph);
+    int64_t outer = dg_span(&source->shape, 0, axis), n = source->shape.dims[axis],
+            inner = stride_of(source, axis);
+    dg_shape shape = dg_shape_of(&source->shape);
+    shape.rank--;
+    for (int i = axis; i < shape.rank; i++) shape.dims[i] = shape.dims[i + 1];
+    dg_strided walk = {3, {outer, n, inner}, {inner, 0, 1}, {n * inner, inner, 1}, true};
+    return dg_built(call.graph, strided_node(call.graph, &sum_axis_op, source, shape, &walk, 0));
+}
+
+dg_expr dg_sum_elements(dg_expr x) {
+    dg_operands call = dg_operands_of("sum_elements", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    dg_strided walk = {1, {source->shape.size}, {0}, {1}, true};
+    dg_shape scalar = {.batch = source->shape.batch};
+    return dg_built(call.graph, strided_node(call.graph, &sum_elements_op, source, scalar, &walk, 0));
+}

@@ -1,0 +1,104 @@
+/* Ops whose values are a run of their argument's. They alias it within a pool, and copy it across pools. */
+#include "dyngraph/ops/mover.h"
+#include "dyngraph/ops/op.h"
+
+static void copy_run(dg_batch *batch) {
+    dg_mover mover = dg_mover_begin(batch, false);
+    for (size_t i = 0; i < batch->count; i++) {
+        dg_node *node = batch->nodes[i];
+        dg_move(&mover, node, 0, node->args[0], *(int64_t *)dg_attributes(node),
+                dg_extent_count(&node->shape));
+    }
+    dg_mover_flush(&mover);
+}
+
+static const dg_op view_op = {.name = "view", .view = true};
+static const dg_op copy_op = {.name = "copy", .forward = copy_run, .backward = copy_run};
+
+dg_node *dg_window(dg_graph *graph, dg_node *x, int64_t offset, dg_extent shape) {
+    bool aliases = x->pool == graph->current;
+    uint32_t needs_gradient = x->flags & DG_NODE_NEEDS_GRADIENT;
+    if (aliases && x->op->view) {
+        offset += *(int64_t *)dg_attributes(x);
+        x = x->args[0];
+    }
+    dg_node *node = dg_node_new(graph, aliases ? &view_op : &copy_op, &x, 1, shape, sizeof offset);
+    if (!node) return NULL;
+    *(int64_t *)dg_attributes(node) = offset;
+    /* The view that was looked through may have cut the gradient. */
+    if (!needs_gradient) node->flags &= ~(uint32_t)DG_NODE_NEEDS_GRADIENT;
+    if (aliases && x->flags & DG_NODE_COMPUTED) {
+        node->value = x->value + offset;
+        node->flags |= DG_NODE_COMPUTED;
+    }
+    return node;
+}
+
+static dg_expr carry(dg_graph *graph, dg_node *node) {
+    bool noted = node && (node->flags & DG_NODE_COMPUTED || dg_pool_note(node, &node->pool->carried));
+    return dg_built(graph, noted ? node : NULL);
+}
+
+dg_expr dg_keep(dg_expr x, dg_pool *pool) {
+    dg_operands call = dg_operands_of("keep", x, x);
+    if (!dg_take_stored(&call, x)) return call.failure;
+    dg_graph *graph = call.graph;
+    if (!pool || pool->graph != graph || !pool->memory)
+        return dg_graph_fail(graph, DG_ERROR_ARGUMENT,
+                             "keep: needs a live pool of the expression's own graph");
+    dg_pool *previous = graph->current;
+    graph->current = pool;
+    dg_node *source = dg_take(&call, x);
+    dg_node *node = source ? dg_window(graph, source, 0, source->shape) : NULL;
+    graph->current = previous;
+    return carry(graph, node);
+}
+
+dg_expr dg_detach(dg_expr x) {
+    dg_operands call = dg_operands_of("detach", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    dg_node *node = dg_window(call.graph, source, 0, source->shape);
+    if (node) node->flags &= ~(uint32_t)DG_NODE_NEEDS_GRADIENT;
+    return carry(call.graph, node);
+}
+
+dg_expr dg_reshape(dg_expr x, dg_shape shape) {
+    dg_operands call = dg_operands_of("reshape", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    dg_extent result = dg_extent_of(&shape);
+    if (result.batch == 1 && result.size == source->shape.size) result.batch = source->shape.batch;
+    if (result.size < 0 || dg_extent_count(&result) != dg_extent_count(&source->shape))
+        return dg_graph_fail(call.graph, DG_ERROR_SHAPE, "reshape: %s cannot become %s",
+                             DG_EXTENT_TEXT(&source->shape), DG_SHAPE_TEXT(shape));
+    return dg_built(call.graph, dg_window(call.graph, source, 0, result));
+}
+
+/* Walks the whole panels, then the rows that are left. */
+static void unpack_run(dg_batch *batch) {
+    for (size_t i = 0; i < batch->count; i++) {
+        dg_node *node = batch->nodes[i], *weight = node->args[0];
+        bool backward = batch->pass;
+        float *plain = backward ? node->gradient : node->value;
+        float *packed = backward ? dg_gradient_of(batch, weight) : weight->value;
+        int64_t columns = node->shape.dims[1], panel = DG_PANEL * columns;
+        for (int64_t left = node->shape.dims[0]; packed && left > 0;) {
+            int64_t rows = left < DG_PANEL ? left : DG_PANEL, panels = left / rows;
+            dg_strided walk = {3, {panels, rows, columns}, {panel, columns, 1}, {panel, 1, DG_PANEL}, false};
+            if (backward) walk = dg_reverse_walk(&walk);
+            batch->backend->strided(batch->call, &walk, backward ? &packed : &plain,
+                                    backward ? &plain : &packed, 1);
+            left -= panels * rows;
+            if (!left) break;
+            plain += panels * panel;
+            packed += panels * panel;
+        }
+    }
+}
+
+static const dg_op unpack_op = {.name = "unpack", .forward = unpack_run, .backward = unpack_run};
+
+dg_node *dg_unpack(dg_graph *graph, dg_node *parameter) {
+    return dg_node_new(graph, &unpack_op, &parameter, 1, parameter->shape, 0);
+}
