@@ -39,6 +39,10 @@ dg_error dg_decoder_leave(dg_decoder *decoder) {
     return outcome;
 }
 
+void dg_decoder_forget(dg_decoder *decoder) {
+    if (decoder->history) dg_pool_clear(decoder->history);
+}
+
 /* Whether the model left a state that can be used, with an example for each row or one for all. */
 static bool check_state(const dg_decoder *decoder, int64_t rows) {
     for (size_t i = 0; i < decoder->model->state_count && sound(decoder); i++) {

@@ -21,6 +21,8 @@ typedef struct {
 bool dg_decoder_enter(dg_decoder *decoder);
 /* Empties every pool but the history, gives the graph back, and returns the first failure since entering. */
 dg_error dg_decoder_leave(dg_decoder *decoder);
+/* Empties the history, and with it the results. */
+void dg_decoder_forget(dg_decoder *decoder);
 
 /* These call the model, and on failure leave the cause in the graph. */
 bool dg_decoder_start(dg_decoder *decoder, size_t first, size_t count);
@@ -28,7 +30,7 @@ bool dg_decoder_step(dg_decoder *decoder, const dg_search_rows *rows, dg_expr *l
 /* Frees the step and the old state, now that `state` is in the next state pool. */
 bool dg_decoder_turn(dg_decoder *decoder);
 
-/* Searches the sources to their end. Their results are in the history pool, which the caller clears. NULL,
+/* Searches the sources to their end. Their results are valid until dg_decoder_forget. NULL,
  * with `error` filled, on failure. */
 dg_search *dg_decoder_search(dg_decoder *decoder, size_t first, size_t count, dg_error *error);
 

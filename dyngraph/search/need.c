@@ -85,11 +85,13 @@ static bool weigh_steps(dg_decoder *decoder, const dg_search_options *options, d
 static bool weigh_source(dg_decoder *decoder, size_t source, demand *need) {
     dg_search_options options = dg_search_options_from(&decoder->options, source);
     bool entered = dg_decoder_enter(decoder);
-    dg_memory_stats memory = memory_of(decoder);
-    *need = (demand){.others = (double)(memory.reserved_bytes - memory.cached_bytes)};
     bool weighed = entered && dg_decoder_start(decoder, source, 1) && weigh_steps(decoder, &options, need);
     if (entered) need->encoder = weigh_pool(decoder->encoder);
     dg_decoder_leave(decoder);
+    dg_decoder_forget(decoder);
+    /* Last, as the graph's own tables grow with the parameters that it has met. */
+    dg_memory_stats memory = memory_of(decoder);
+    need->others = (double)(memory.reserved_bytes - memory.cached_bytes);
     return weighed;
 }
 

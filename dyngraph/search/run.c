@@ -25,10 +25,6 @@ static void pace_after_success(pacing *pace) {
     pace->successes = 0;
 }
 
-static void forget_history(dg_decoder *decoder) {
-    if (decoder->history) dg_pool_clear(decoder->history);
-}
-
 typedef struct {
     dg_search_receiver receive;
     void *closure;
@@ -42,7 +38,6 @@ static void deliver(delivery *to, const dg_search_result *result) {
 
 static void deliver_refusal(delivery *to, dg_decoder *decoder, dg_error *refusal) {
     size_t needed = dg_decoder_explain_refusal(decoder, to->answered, refusal);
-    forget_history(decoder);
     deliver(to, &(dg_search_result){.error = refusal, .needed_bytes = needed});
 }
 
@@ -57,7 +52,7 @@ static dg_status run_groups(dg_decoder *decoder, size_t source_count, delivery *
         dg_search *search = dg_decoder_search(decoder, to->answered, count, &failure);
         for (size_t i = 0; search && i < count && !to->cancelled; i++)
             deliver(to, dg_search_result_of(search, i));
-        forget_history(decoder);
+        dg_decoder_forget(decoder);
         if (search)
             pace_after_success(&pace);
         else if (failure.status != DG_ERROR_MEMORY)
