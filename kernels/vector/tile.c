@@ -1,6 +1,10 @@
 /* One function for each size of tile, so that all its sums stay in registers. */
 #include "kernels/vector/tile.h"
 
+INLINE int64_t vector_at(int64_t v, int64_t panel_pitch) {
+    return v / PANEL_VECTORS * panel_pitch + v % PANEL_VECTORS * LANES;
+}
+
 INLINE void store_sums(const tile *t, int rows, int vectors, vec sums[][TILE_PANELS * PANEL_VECTORS]) {
     dg_rows y = t->y, addend = t->addend;
     int64_t offset = t->y_offset, y_panel = t->y_panel;
@@ -8,7 +12,7 @@ INLINE void store_sums(const tile *t, int rows, int vectors, vec sums[][TILE_PAN
         UNROLL for (int r = 0; r < rows; r++) {
             float *to = y[r] + offset, *from = addend[r] + offset;
             UNROLL for (int v = 0; v < vectors; v++) {
-                int64_t at = v / PANEL_VECTORS * y_panel + (int64_t)(v % PANEL_VECTORS) * LANES;
+                int64_t at = vector_at(v, y_panel);
                 v_store(to + at, sums[r][v] + v_load(from + at));
             }
         }
@@ -16,8 +20,17 @@ INLINE void store_sums(const tile *t, int rows, int vectors, vec sums[][TILE_PAN
     }
     UNROLL for (int r = 0; r < rows; r++) {
         float *to = y[r] + offset;
-        UNROLL for (int v = 0; v < vectors; v++)
-            v_store(to + v / PANEL_VECTORS * y_panel + (int64_t)(v % PANEL_VECTORS) * LANES, sums[r][v]);
+        UNROLL for (int v = 0; v < vectors; v++) v_store(to + vector_at(v, y_panel), sums[r][v]);
+    }
+}
+
+/* One k. The outer loop is over the longer side, so that only the shorter is held in registers. */
+INLINE void add_step(vec sums[][TILE_PANELS * PANEL_VECTORS], int rows, int vectors, const float *const *a,
+                     int64_t k, const float *b, int64_t b_panel) {
+    UNROLL for (int outer = 0; outer < (rows > vectors ? rows : vectors); outer++)
+        UNROLL for (int inner = 0; inner < (rows > vectors ? vectors : rows); inner++) {
+        int r = rows > vectors ? outer : inner, v = rows > vectors ? inner : outer;
+        sums[r][v] = v_fma(v_splat(a[r][k]), v_load(b + vector_at(v, b_panel)), sums[r][v]);
     }
 }
 
@@ -36,10 +49,7 @@ INLINE void multiply(const tile *t, int rows, int panels) {
     uintptr_t ahead = t->ahead;
     do {
         UNROLL for (int p = 0; p < panels; p++) prefetch(ahead + (uintptr_t)(p * b_panel) * sizeof(float));
-        UNROLL for (int v = 0; v < vectors; v++) {
-            vec b = v_load(t->b + b_at + v / PANEL_VECTORS * b_panel + (int64_t)(v % PANEL_VECTORS) * LANES);
-            UNROLL for (int r = 0; r < rows; r++) sums[r][v] = v_fma(v_splat(a[r][k]), b, sums[r][v]);
-        }
+        add_step(sums, rows, vectors, a, k, t->b + b_at, b_panel);
         ahead += t->ahead_step;
         b_at += b_step;
         k += a_step;
