@@ -21,7 +21,7 @@ sources = $(sort $(wildcard $(addsuffix /*.c,$(1))))
 .PHONY: all clean test run-tests
 .SECONDARY:
 .DELETE_ON_ERROR:
-all: $(BUILD)/libdyngraph.a $(BUILD)/libdyngraph.so
+all: $(BUILD)/libdyngraph.a $(BUILD)/libdyngraph.so $(BUILD)/dyngraph
 
 # Sets KERNEL_OBJECTS.
 -include kernels/kernels.mk
@@ -63,6 +63,9 @@ $(BUILD)/libtests.a: $(call objects,$(filter-out $(TEST_SOURCES),$(call sources,
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/libtests.a $(PROGRAM_ARCHIVES)
 	@mkdir -p $(@D)
 	$(LINK) $^ $(CHECK_LIBS) $(TEXT_LIBS) $(CORE_LIBS) -o $@
+
+# These suites run the command.
+$(filter $(BUILD)/tests/cli/% $(BUILD)/tests/models/%,$(TEST_PROGRAMS)): | $(BUILD)/dyngraph
 
 clean:
 	rm -rf $(BUILD)

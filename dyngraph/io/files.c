@@ -1,0 +1,91 @@
+#include "dyngraph/io/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { NAME_ATTEMPTS = 1000 };
+
+dg_status dg_file_failure(const char *action, const char *path, dg_error *error) {
+    dg_error_set(error, DG_ERROR_IO, "cannot %s %s: %s", action, path, strerror(errno));
+    return DG_ERROR_IO;
+}
+
+/* Adds a call's result to `done`; false if the transfer cannot go on. */
+static bool advance(size_t *done, ssize_t result) {
+    if (result == 0) errno = EIO;
+    if (result > 0) *done += (size_t)result;
+    return result > 0 || errno == EINTR;
+}
+
+bool dg_file_read_at(int descriptor, void *bytes, size_t length, uint64_t offset) {
+    for (size_t done = 0; done < length;)
+        if (!advance(&done, pread(descriptor, (char *)bytes + done, length - done, (off_t)(offset + done))))
+            return false;
+    return true;
+}
+
+bool dg_file_write_at(int descriptor, const void *bytes, size_t length, uint64_t offset) {
+    for (size_t done = 0; done < length;)
+        if (!advance(&done,
+                     pwrite(descriptor, (const char *)bytes + done, length - done, (off_t)(offset + done))))
+            return false;
+    return true;
+}
+
+/* mkstemp would ignore the umask, which cannot be read without changing it for every thread. */
+static bool create_temporary(dg_replacement *file) {
+    for (int attempt = 0; attempt < NAME_ATTEMPTS; attempt++) {
+        if (snprintf(file->temporary, PATH_MAX, "%s.tmp-%ld-%d", file->target, (long)getpid(), attempt) >=
+            PATH_MAX) {
+            errno = ENAMETOOLONG;
+            return false;
+        }
+        file->descriptor = open(file->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (file->descriptor >= 0 || errno != EEXIST) break;
+    }
+    return file->descriptor >= 0;
+}
+
+dg_status dg_replacement_begin(dg_replacement *file, const char *path, dg_error *error) {
+    if (!path || !*path) return dg_error_set(error, DG_ERROR_ARGUMENT, "the model's path is empty");
+    struct stat old;
+    bool exists = stat(path, &old) == 0;
+    if (exists && !S_ISREG(old.st_mode))
+        return dg_error_set(error, DG_ERROR_IO, "cannot write %s: it is %s", path,
+                            S_ISDIR(old.st_mode) ? "a directory" : "not a regular file");
+    /* A symbolic link stays, and what it points to is replaced. */
+    if (!realpath(path, file->target)) (void)snprintf(file->target, PATH_MAX, "%s", path);
+    if (!create_temporary(file)) return dg_file_failure("write", path, error);
+    if (exists) (void)fchmod(file->descriptor, old.st_mode & 0777);
+    return DG_OK;
+}
+
+/* Makes the rename durable where the file system allows; either outcome leaves a whole model. */
+static void sync_directory_of(char *path) {
+    int directory = open(dirname(path), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0) return;
+    fsync(directory);
+    close(directory);
+}
+
+dg_status dg_replacement_commit(dg_replacement *file, dg_error *error) {
+    if (fsync(file->descriptor) != 0 || rename(file->temporary, file->target) != 0) {
+        dg_file_failure("write", file->target, error);
+        dg_replacement_discard(file);
+        return DG_ERROR_IO;
+    }
+    close(file->descriptor);
+    sync_directory_of(file->temporary);
+    return DG_OK;
+}
+
+void dg_replacement_discard(dg_replacement *file) {
+    close(file->descriptor);
+    unlink(file->temporary);
+}

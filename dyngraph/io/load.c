@@ -1,0 +1,143 @@
+/* Reading a model file: one pass verifies it, and a second copies it into parameters that are known to match.
+ */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dyngraph/io.h"
+#include "dyngraph/io/checksum.h"
+#include "dyngraph/io/files.h"
+#include "dyngraph/io/safetensors.h"
+#include "dyngraph/model.h"
+
+struct dg_model_file {
+    dg_safetensors stored;
+    float piece[PIECE_VALUES]; /* Here, so that a load cannot run out of memory halfway. */
+};
+
+enum { SHAPE_TEXT_SIZE = DG_MAX_RANK * 22 + 3 };
+
+/* Reads a tensor piece by piece: into `param`, or with NULL into a hash that it adds to `checksum`. */
+static dg_status read_tensor(dg_model_file *file, const dg_stored_tensor *tensor, dg_param *param,
+                             uint64_t *checksum, dg_error *error) {
+    size_t total = (size_t)dg_shape_count(tensor->shape);
+    float *piece = file->piece;
+    uint64_t hash = dg_checksum_tensor_start(tensor->name, tensor->shape);
+    dg_status status = DG_OK;
+    for (size_t first = 0; status == DG_OK && first < total; first += PIECE_VALUES) {
+        size_t count = piece_length(first, total), bytes = count * sizeof *piece;
+        if (!dg_file_read_at(file->stored.descriptor, piece, bytes, tensor->begin + first * sizeof *piece))
+            status = dg_file_failure("read", file->stored.path, error);
+        else if (param)
+            status = dg_param_write(param, first, piece, count, error);
+        else
+            hash = dg_checksum_bytes(piece, bytes, hash);
+    }
+    if (!param) *checksum += hash;
+    return status;
+}
+
+static dg_status verify(dg_model_file *file, dg_error *error) {
+    const dg_safetensors *stored = &file->stored;
+    const char *format = dg_model_file_metadata(file, FORMAT_KEY);
+    const char *expected = dg_model_file_metadata(file, CHECKSUM_KEY);
+    if (!format && !expected) return DG_OK;
+    if (!format || !expected)
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s is damaged: its metadata lacks %s", stored->path,
+                            format ? CHECKSUM_KEY : FORMAT_KEY);
+    if (strtol(format, NULL, 10) != DG_MODEL_FORMAT)
+        return dg_error_set(error, DG_ERROR_FORMAT,
+                            "%s has format version %.20s, and dyngraph %s reads version %d", stored->path,
+                            format, DG_VERSION, DG_MODEL_FORMAT);
+
+    uint64_t checksum = dg_checksum_metadata(stored->metadata);
+    for (size_t i = 0; i < stored->count; i++) {
+        dg_status status = read_tensor(file, &stored->tensors[i], NULL, &checksum, error);
+        if (status != DG_OK) return status;
+    }
+    char digits[CHECKSUM_DIGITS + 1];
+    dg_checksum_print(checksum, digits);
+    if (strcmp(digits, expected) == 0) return DG_OK;
+    return dg_error_set(error, DG_ERROR_FORMAT, "%s is damaged: its content does not match its checksum",
+                        stored->path);
+}
+
+dg_model_file *dg_model_file_open(const char *path, dg_error *error) {
+    if (!path) {
+        dg_error_set(error, DG_ERROR_ARGUMENT, "the model's path is NULL");
+        return NULL;
+    }
+    dg_model_file *file = malloc(sizeof *file);
+    if (!file) {
+        dg_file_failure("open", path, error);
+        return NULL;
+    }
+    if (dg_safetensors_open(&file->stored, path, error) == DG_OK && verify(file, error) == DG_OK) return file;
+    dg_model_file_free(file);
+    return NULL;
+}
+
+void dg_model_file_free(dg_model_file *file) {
+    if (!file) return;
+    dg_safetensors_close(&file->stored);
+    free(file);
+}
+
+const char *dg_model_file_metadata(const dg_model_file *file, const char *key) {
+    return file ? json_string_value(json_object_get(file->stored.metadata, key)) : NULL;
+}
+
+static void print_shape(dg_shape shape, char text[SHAPE_TEXT_SIZE]) {
+    int length = snprintf(text, SHAPE_TEXT_SIZE, "[");
+    for (int axis = 0; axis < shape.rank; axis++)
+        length += snprintf(text + length, (size_t)(SHAPE_TEXT_SIZE - length), "%s%" PRId64, axis ? ", " : "",
+                           shape.dims[axis]);
+    (void)snprintf(text + length, (size_t)(SHAPE_TEXT_SIZE - length), "]");
+}
+
+static dg_status check_tensor(const dg_safetensors *file, const dg_stored_tensor *tensor,
+                              const dg_model *model, dg_error *error) {
+    const dg_param *param = dg_model_find(model, tensor->name);
+    if (!param)
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s holds \"%s\", which the model lacks", file->path,
+                            tensor->name);
+    char in_file[SHAPE_TEXT_SIZE], in_model[SHAPE_TEXT_SIZE];
+    print_shape(tensor->shape, in_file);
+    print_shape(dg_param_shape(param), in_model);
+    if (strcmp(in_file, in_model) == 0) return DG_OK;
+    return dg_error_set(error, DG_ERROR_SHAPE, "%s: \"%s\" is %s in the file and %s in the model", file->path,
+                        tensor->name, in_file, in_model);
+}
+
+static dg_status check_match(const dg_safetensors *file, const dg_model *model, dg_error *error) {
+    for (size_t i = 0; i < dg_model_count(model); i++) {
+        const char *name = dg_param_name(dg_model_at(model, i));
+        const json_t *entry = json_object_get(file->header, name);
+        if (!entry || entry == file->metadata)
+            return dg_error_set(error, DG_ERROR_FORMAT, "%s lacks the parameter \"%s\"", file->path, name);
+    }
+    dg_status status = DG_OK;
+    for (size_t i = 0; status == DG_OK && i < file->count; i++)
+        status = check_tensor(file, &file->tensors[i], model, error);
+    return status;
+}
+
+dg_status dg_model_file_load(dg_model_file *file, dg_model *model, dg_error *error) {
+    if (!file || !model) return dg_error_set(error, DG_ERROR_ARGUMENT, "the model or its file is NULL");
+    const dg_safetensors *stored = &file->stored;
+    dg_status status = check_match(stored, model, error);
+    for (size_t i = 0; status == DG_OK && i < stored->count; i++) {
+        const dg_stored_tensor *tensor = &stored->tensors[i];
+        status = read_tensor(file, tensor, dg_model_find(model, tensor->name), NULL, error);
+    }
+    return status;
+}
+
+dg_status dg_model_load(dg_model *model, const char *path, dg_error *error) {
+    dg_error cause;
+    dg_model_file *file = dg_model_file_open(path, &cause);
+    if (!file) return dg_error_set(error, cause.status, "%s", cause.message);
+    dg_status status = dg_model_file_load(file, model, error);
+    dg_model_file_free(file);
+    return status;
+}

@@ -1,0 +1,146 @@
+#include "dyngraph/io/safetensors.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "dyngraph/io.h"
+#include "dyngraph/io/checksum.h"
+#include "dyngraph/io/files.h"
+
+static dg_status read_header_length(const dg_safetensors *file, uint64_t size, uint64_t *length,
+                                    dg_error *error) {
+    char start[sizeof *length + 1] = {0};
+    if (size >= sizeof start && !dg_file_read_at(file->descriptor, start, sizeof start, 0))
+        return dg_file_failure("read", file->path, error);
+    if (start[sizeof *length] != '{')
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s is not a model: it has no safetensors header",
+                            file->path);
+    memcpy(length, start, sizeof *length);
+    if (*length > DG_MAX_MODEL_HEADER)
+        return dg_error_set(error, DG_ERROR_FORMAT,
+                            "%s declares a header of %" PRIu64 " bytes, and the limit is %d", file->path,
+                            *length, DG_MAX_MODEL_HEADER);
+    if (*length > size - sizeof *length)
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s is cut short: it ends within its header", file->path);
+    return DG_OK;
+}
+
+static dg_status parse_header(dg_safetensors *file, uint64_t length, dg_error *error) {
+    char *text = malloc(length + 1);
+    if (!text) return dg_file_failure("read", file->path, error);
+    dg_status status = DG_OK;
+    json_error_t cause;
+    if (!dg_file_read_at(file->descriptor, text, length, sizeof length))
+        status = dg_file_failure("read", file->path, error);
+    else if (memchr(text, '\0', length)) /* Jansson can take one for the end of its input. */
+        status = dg_error_set(error, DG_ERROR_FORMAT, "%s has a damaged header: it holds a NUL", file->path);
+    else
+        file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
+    free(text);
+    if (status != DG_OK || file->header) return status;
+    return dg_error_set(error, DG_ERROR_FORMAT, "%s has a damaged header: %s", file->path, cause.text);
+}
+
+static dg_status find_metadata(dg_safetensors *file, dg_error *error) {
+    file->metadata = json_object_get(file->header, METADATA_KEY);
+    bool valid = !file->metadata || json_is_object(file->metadata);
+    const char *key;
+    json_t *value;
+    json_object_foreach(file->metadata, key, value) {
+        valid = valid && json_is_string(value);
+    }
+    if (valid) return DG_OK;
+    return dg_error_set(error, DG_ERROR_FORMAT, "%s: its metadata is not an object of strings", file->path);
+}
+
+static bool parse_shape(const json_t *dims, dg_shape *shape) {
+    if (!json_is_array(dims) || json_array_size(dims) > DG_MAX_RANK) return false;
+    *shape = (dg_shape){.rank = (int)json_array_size(dims), .batch = 1};
+    for (int axis = 0; axis < shape->rank; axis++)
+        shape->dims[axis] = json_integer_value(json_array_get(dims, (size_t)axis));
+    return dg_shape_count(*shape) > 0;
+}
+
+/* What is wrong with the entry, or NULL. */
+static const char *parse_tensor(json_t *entry, uint64_t data_start, dg_stored_tensor *tensor) {
+    const char *type;
+    json_t *dims;
+    json_int_t begin, end;
+    if (json_unpack(entry, "{sssos[II!]}", "dtype", &type, "shape", &dims, "data_offsets", &begin, &end) != 0)
+        return "lacks a dtype, a shape or two data_offsets";
+    if (strcmp(type, "F32") != 0) return "is not float32";
+    if (!parse_shape(dims, &tensor->shape)) return "has a shape that is empty, too large or not integers";
+    if (begin < 0 || end < begin || (end - begin) % 4 != 0 ||
+        (end - begin) / 4 != dg_shape_count(tensor->shape))
+        return "has data_offsets that disagree with its shape";
+    tensor->begin = data_start + (uint64_t)begin;
+    tensor->end = data_start + (uint64_t)end;
+    return NULL;
+}
+
+static dg_status list_tensors(dg_safetensors *file, uint64_t data_start, dg_error *error) {
+    file->tensors = calloc(json_object_size(file->header) + 1, sizeof *file->tensors);
+    if (!file->tensors) return dg_file_failure("read", file->path, error);
+    const char *name;
+    json_t *entry;
+    json_object_foreach(file->header, name, entry) {
+        if (entry == file->metadata) continue;
+        dg_stored_tensor *tensor = &file->tensors[file->count++];
+        tensor->name = name;
+        const char *fault = parse_tensor(entry, data_start, tensor);
+        if (fault)
+            return dg_error_set(error, DG_ERROR_FORMAT, "%s: tensor \"%s\" %s", file->path, name, fault);
+    }
+    return DG_OK;
+}
+
+static int by_position(const void *a, const void *b) {
+    uint64_t first = ((const dg_stored_tensor *)a)->begin, second = ((const dg_stored_tensor *)b)->begin;
+    return (first > second) - (first < second);
+}
+
+static dg_status check_coverage(dg_safetensors *file, uint64_t data_start, uint64_t size, dg_error *error) {
+    qsort(file->tensors, file->count, sizeof *file->tensors, by_position);
+    uint64_t end = data_start;
+    for (size_t i = 0; i < file->count; i++) {
+        if (file->tensors[i].begin != end)
+            return dg_error_set(error, DG_ERROR_FORMAT,
+                                "%s: tensor \"%s\" overlaps another, or follows a gap", file->path,
+                                file->tensors[i].name);
+        end = file->tensors[i].end;
+    }
+    if (end == size) return DG_OK;
+    return dg_error_set(error, DG_ERROR_FORMAT,
+                        "%s is %s: it has %" PRIu64 " bytes, and its header declares %" PRIu64, file->path,
+                        size < end ? "cut short" : "too long", size, end);
+}
+
+dg_status dg_safetensors_open(dg_safetensors *file, const char *path, dg_error *error) {
+    *file = (dg_safetensors){.path = strdup(path), .descriptor = -1};
+    /* Without O_NONBLOCK, a named pipe would wait for a writer before it could be refused. */
+    if (file->path) file->descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat facts;
+    if (file->descriptor < 0 || fstat(file->descriptor, &facts) != 0)
+        return dg_file_failure("open", path, error);
+    if (!S_ISREG(facts.st_mode))
+        return dg_error_set(error, DG_ERROR_IO, "cannot open %s: a model must be a regular file", path);
+
+    uint64_t size = (uint64_t)facts.st_size, length = 0;
+    dg_status status = read_header_length(file, size, &length, error);
+    if (status == DG_OK) status = parse_header(file, length, error);
+    if (status == DG_OK) status = find_metadata(file, error);
+    if (status == DG_OK) status = list_tensors(file, sizeof length + length, error);
+    if (status == DG_OK) status = check_coverage(file, sizeof length + length, size, error);
+    return status;
+}
+
+void dg_safetensors_close(dg_safetensors *file) {
+    if (file->descriptor >= 0) close(file->descriptor);
+    json_decref(file->header);
+    free(file->tensors);
+    free(file->path);
+}

@@ -1,0 +1,153 @@
+/* Writing a model file. The tensors go first, behind room for the header, which then gets their checksum. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "dyngraph/io.h"
+#include "dyngraph/io/checksum.h"
+#include "dyngraph/io/files.h"
+#include "dyngraph/model.h"
+
+typedef struct {
+    const dg_model *model;
+    const char *path;
+    dg_error *error;
+    json_t *header;
+    uint64_t checksum, offset;
+    dg_replacement file;
+    float piece[PIECE_VALUES];
+} saver;
+
+static dg_status no_memory(const char *path, dg_error *error) {
+    return dg_error_set(error, DG_ERROR_MEMORY, "cannot write %s: out of memory", path);
+}
+
+static dg_status refuse(const saver *save, const char *what, const char *name, const char *reason) {
+    return dg_error_set(save->error, DG_ERROR_ARGUMENT, "cannot write %s: %s \"%s\" %s", save->path, what,
+                        name, reason);
+}
+
+static dg_status describe_metadata(saver *save, const dg_metadata *metadata, size_t count) {
+    char digits[CHECKSUM_DIGITS + 1];
+    dg_checksum_print(0, digits);
+    save->header = json_pack("{s{soss}}", METADATA_KEY, FORMAT_KEY, json_sprintf("%d", DG_MODEL_FORMAT),
+                             CHECKSUM_KEY, digits);
+    if (!save->header) return no_memory(save->path, save->error);
+    json_t *entries = json_object_get(save->header, METADATA_KEY);
+    for (size_t i = 0; i < count; i++) {
+        const char *key = metadata[i].key;
+        if (!key || !metadata[i].value)
+            return refuse(save, "metadata", key ? key : "", "holds a null pointer");
+        if (strncmp(key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
+            return refuse(save, "metadata", key, "has a reserved key");
+        if (json_object_get(entries, key)) return refuse(save, "metadata", key, "is given twice");
+        if (json_object_set_new(entries, key, json_string(metadata[i].value)) != 0)
+            return refuse(save, "metadata", key, "is not UTF-8, or memory ran out");
+    }
+    save->checksum = dg_checksum_metadata(entries);
+    return DG_OK;
+}
+
+static json_t *describe_shape(dg_shape shape) {
+    json_t *dims = json_array();
+    for (int axis = 0; axis < shape.rank; axis++) {
+        if (json_array_append_new(dims, json_integer(shape.dims[axis])) == 0) continue;
+        json_decref(dims);
+        return NULL;
+    }
+    return dims;
+}
+
+static dg_status describe_tensors(saver *save) {
+    json_int_t begin = 0;
+    for (size_t i = 0; i < dg_model_count(save->model); i++) {
+        const dg_param *param = dg_model_at(save->model, i);
+        const char *name = dg_param_name(param);
+        if (strcmp(name, METADATA_KEY) == 0) return refuse(save, "parameter", name, "has a reserved name");
+        dg_shape shape = dg_param_shape(param);
+        json_int_t end = begin + dg_shape_count(shape) * (json_int_t)sizeof(float);
+        json_t *entry = json_pack("{sssos[II]}", "dtype", "F32", "shape", describe_shape(shape),
+                                  "data_offsets", begin, end);
+        if (json_object_set_new(save->header, name, entry) != 0)
+            return refuse(save, "parameter", name, "has a name that is not UTF-8, or memory ran out");
+        begin = end;
+    }
+    return DG_OK;
+}
+
+static dg_status write_tensor(saver *save, const dg_param *param) {
+    dg_shape shape = dg_param_shape(param);
+    uint64_t hash = dg_checksum_tensor_start(dg_param_name(param), shape);
+    size_t total = (size_t)dg_shape_count(shape);
+    for (size_t first = 0; first < total; first += PIECE_VALUES) {
+        size_t count = piece_length(first, total), bytes = count * sizeof(float);
+        dg_status status = dg_param_read(param, first, save->piece, count, save->error);
+        if (status != DG_OK) return status;
+        if (!dg_file_write_at(save->file.descriptor, save->piece, bytes, save->offset))
+            return dg_file_failure("write", save->path, save->error);
+        hash = dg_checksum_bytes(save->piece, bytes, hash);
+        save->offset += bytes;
+    }
+    save->checksum += hash;
+    return DG_OK;
+}
+
+static dg_status write_header(saver *save, uint64_t length) {
+    char digits[CHECKSUM_DIGITS + 1];
+    dg_checksum_print(save->checksum, digits);
+    json_t *checksum = json_object_get(json_object_get(save->header, METADATA_KEY), CHECKSUM_KEY);
+    char *text = malloc(sizeof length + length);
+    if (!text) return no_memory(save->path, save->error);
+    memcpy(text, &length, sizeof length);
+    memset(text + sizeof length, ' ', length);
+    dg_status status = DG_OK;
+    if (json_string_set(checksum, digits) != 0 ||
+        json_dumpb(save->header, text + sizeof length, length, JSON_COMPACT) == 0)
+        status = no_memory(save->path, save->error);
+    else if (!dg_file_write_at(save->file.descriptor, text, sizeof length + length, 0))
+        status = dg_file_failure("write", save->path, save->error);
+    free(text);
+    return status;
+}
+
+static dg_status write_file(saver *save) {
+    /* Padding aligns the tensors, for readers that map the file. */
+    uint64_t length = (json_dumpb(save->header, NULL, 0, JSON_COMPACT) + 7) / 8 * 8;
+    if (length == 0) return no_memory(save->path, save->error);
+    if (length > DG_MAX_MODEL_HEADER)
+        return dg_error_set(save->error, DG_ERROR_ARGUMENT,
+                            "cannot write %s: its names and metadata take %zu bytes, and the limit is %d",
+                            save->path, (size_t)length, DG_MAX_MODEL_HEADER);
+    dg_status status = dg_replacement_begin(&save->file, save->path, save->error);
+    if (status != DG_OK) return status;
+    save->offset = sizeof length + length;
+    for (size_t i = 0; status == DG_OK && i < dg_model_count(save->model); i++)
+        status = write_tensor(save, dg_model_at(save->model, i));
+    if (status == DG_OK) status = write_header(save, length);
+    if (status == DG_OK) return dg_replacement_commit(&save->file, save->error);
+    dg_replacement_discard(&save->file);
+    return status;
+}
+
+dg_status dg_model_save(const dg_model *model, const char *path, const dg_metadata *metadata, size_t count,
+                        dg_error *error) {
+    if (!model || !path || (count && !metadata))
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "dg_model_save: the model, path or metadata is NULL");
+    saver *save = calloc(1, sizeof *save);
+    if (!save) return no_memory(path, error);
+    save->model = model;
+    save->path = path;
+    save->error = error;
+    dg_status status = describe_metadata(save, metadata, count);
+    if (status == DG_OK) status = describe_tensors(save);
+    if (status == DG_OK) status = write_file(save);
+    json_decref(save->header);
+    free(save);
+    return status;
+}
+
+dg_status dg_model_check_writable(const char *path, dg_error *error) {
+    dg_replacement file;
+    dg_status status = dg_replacement_begin(&file, path, error);
+    if (status == DG_OK) dg_replacement_discard(&file);
+    return status;
+}
