@@ -72,7 +72,7 @@ dg_status job_write_result(decoding_job *job, spelling style, size_t number, con
                            dg_error *error) {
     /* A line with nothing to decode still has a first hypothesis for scripts to take. */
     static const dg_hypothesis nothing = {0};
-    static const dg_search_result empty = {&nothing, 1, NULL};
+    static const dg_search_result empty = {.hypotheses = &nothing, .count = 1};
     if (!result) result = &empty;
     if (result->error) job_report(job, number, result->error);
     if (result->count) job->tokens += (uint64_t)result->hypotheses[0].length;

@@ -2,8 +2,8 @@
  * search runs the same step on a minibatch of hypotheses. */
 #include "dyngraph/models/seq2seq/seq2seq.h"
 
-/* The decoder's state: the LSTM's, and the attentional vector that the last token was predicted from. */
-enum { STATE_H, STATE_C, STATE_ATTENDED, STATE_COUNT };
+/* The decoder's state, as a search holds it. */
+enum { STATE_H, STATE_C, STATE_COUNT };
 
 /* Sides with few symbols, such as letters or phones, need no wider embeddings than this. */
 enum { SMALL_ALPHABET = 256, NARROW_EMBEDDING = 32 };
@@ -29,10 +29,15 @@ dg_status seq2seq_build(void *network, dg_model *model, const blueprint *plan, d
             dg_model_add_table(model, table_names[side], DG_SHAPE(entries, embedding_width(plan, side)),
                                (dg_init){DG_INIT_NORMAL, 0.5F});
     }
-    net->encoder = dg_bilstm_add(model, "encoder", embedding_width(plan, SOURCE_SIDE), hidden / 2);
+    net->layers = (size_t)setting_integer(&plan->config, "layers");
+    for (size_t layer = 0; layer < net->layers; layer++) {
+        char name[32];
+        (void)snprintf(name, sizeof name, "encoder/%zu", layer);
+        net->encoder[layer] =
+            dg_bilstm_add(model, name, layer ? hidden : embedding_width(plan, SOURCE_SIDE), hidden / 2);
+    }
     net->bridge = dg_linear_add(model, "bridge", hidden, hidden, true);
     net->decoder = dg_lstm_add(model, "decoder", embedding_width(plan, TARGET_SIDE), hidden);
-    net->feedback = dg_linear_add(model, "decoder/feedback", hidden, 4 * hidden, false);
     net->from_state = dg_linear_add(model, "attended/state", hidden, hidden, true);
     net->from_context = dg_linear_add(model, "attended/context", hidden, hidden, false);
     net->output =
@@ -49,53 +54,44 @@ typedef struct {
     float dropout;
 } pass;
 
-/* `sum` plus a product with `weights`. */
-static dg_expr add_product(const pass *run, dg_param *weights, dg_expr x, dg_expr sum) {
-    return dg_affine(dg_parameter(run->graph, weights), x, sum);
-}
-
 /* Returns the memory, [positions, hidden]: a row for each token and for the end, then padding. Sets `cell` to
  * the decoder's first. */
 static dg_expr encode(const pass *run, token_sequence source, size_t positions, dg_expr *cell) {
     const seq2seq_network *net = run->net;
-    dg_expr *rows = dg_pool_alloc(run->pool, positions * sizeof *rows);
+    size_t count = source.length + 1;
+    dg_expr *rows = dg_pool_alloc(run->pool, (positions + count) * sizeof *rows);
     if (!rows) return DG_NONE;
-    for (size_t t = 0; t <= source.length; t++) {
+    dg_expr *changes = rows + positions;
+    for (size_t t = 0; t < count; t++) {
         int32_t token = t < source.length ? source.ids[t] : SEQ2SEQ_END;
         rows[t] = dg_dropout(dg_lookup(run->graph, net->embeddings[SOURCE_SIDE], token), run->dropout);
     }
-    dg_bilstm_apply(&net->encoder, rows, source.length + 1, rows);
-    for (size_t t = source.length + 1; t < positions; t++) rows[t] = rows[source.length];
+    dg_bilstm_apply(&net->encoder[0], rows, count, rows);
+    for (size_t layer = 1; layer < net->layers; layer++) {
+        dg_bilstm_apply(&net->encoder[layer], rows, count, changes);
+        for (size_t t = 0; t < count; t++) rows[t] = dg_add(rows[t], dg_dropout(changes[t], run->dropout));
+    }
+    for (size_t t = count; t < positions; t++) rows[t] = rows[count - 1];
     *cell = dg_linear_apply(&net->bridge, rows[0]);
-    return dg_stack(rows, positions);
+    return dg_dropout(dg_stack(rows, positions), run->dropout);
 }
 
-static void start_decoder(dg_expr cell, dg_expr *state) {
-    state[STATE_H] = dg_tanh(cell);
-    state[STATE_C] = cell;
-    state[STATE_ATTENDED] = DG_NONE;
+static dg_lstm_state first_state(dg_expr cell) {
+    return (dg_lstm_state){dg_tanh(cell), cell};
 }
 
-/* Advances `state` past the embedded token `previous`, and returns the logits of the next. */
-static dg_expr step(const pass *run, dg_expr previous, dg_expr memory, const dg_attention_options *attention,
-                    dg_expr *state) {
+static dg_lstm_state advance(const pass *run, dg_lstm_state state, dg_expr embedded_token) {
+    return dg_lstm_step(&run->net->decoder, state, dg_dropout(embedded_token, run->dropout));
+}
+
+/* The logits of the next token, for each vector of `h`. Attention does not feed back into the recurrence, so
+ * training can predict at all of a target's positions at once. */
+static dg_expr predict(const pass *run, dg_expr h, dg_expr memory, const dg_attention_options *attention) {
     const seq2seq_network *net = run->net;
-    /* The token's share comes first and apart: it waits for no earlier step, so all steps' run as one
-     * product. */
-    dg_expr gates = dg_parameter(run->graph, net->decoder.b);
-    gates = add_product(run, net->decoder.w, dg_dropout(previous, run->dropout), gates);
-    gates = add_product(run, net->decoder.u, state[STATE_H], gates);
-    if (dg_expr_graph(state[STATE_ATTENDED]))
-        gates = add_product(run, net->feedback.w, state[STATE_ATTENDED], gates);
-    dg_lstm_state next = dg_lstm_cell(gates, state[STATE_C], 1);
-
-    dg_expr context = dg_attention(next.h, memory, memory, attention);
-    dg_expr attended =
-        dg_tanh(add_product(run, net->from_context.w, context, dg_linear_apply(&net->from_state, next.h)));
-    state[STATE_H] = next.h;
-    state[STATE_C] = next.c;
-    state[STATE_ATTENDED] = dg_dropout(attended, run->dropout);
-    return dg_linear_apply(&net->output, state[STATE_ATTENDED]);
+    dg_expr context = dg_attention(h, memory, memory, attention);
+    dg_expr attended = dg_tanh(dg_affine(dg_parameter(run->graph, net->from_context.w), context,
+                                         dg_linear_apply(&net->from_state, h)));
+    return dg_linear_apply(&net->output, dg_dropout(attended, run->dropout));
 }
 
 dg_expr seq2seq_loss(const void *network, const loss_context *context, const void *data) {
@@ -104,19 +100,26 @@ dg_expr seq2seq_loss(const void *network, const loss_context *context, const voi
     const pass run = {net, context->graph, context->pool, context->training ? net->dropout : 0};
     token_sequence source = {pair->ids, pair->lengths[SOURCE_SIDE]};
     token_sequence target = {pair->ids + source.length, pair->lengths[TARGET_SIDE]};
-    dg_expr *losses = dg_pool_alloc(run.pool, (target.length + 1) * sizeof *losses);
-    if (!losses) return DG_NONE;
+    size_t steps = target.length + 1;
+    dg_expr *outputs = dg_pool_alloc(run.pool, steps * sizeof *outputs);
+    int32_t *labels = dg_pool_alloc(run.pool, steps * sizeof *labels);
+    if (!outputs || !labels) return DG_NONE;
 
-    dg_expr cell = DG_NONE, state[STATE_COUNT];
-    dg_expr memory = encode(&run, source, source.length + 1, &cell);
-    start_decoder(cell, state);
-    int32_t token = SEQ2SEQ_END;
-    for (size_t t = 0; t <= target.length; t++) {
-        dg_expr previous = dg_lookup(run.graph, net->embeddings[TARGET_SIDE], token);
-        token = t < target.length ? target.ids[t] : SEQ2SEQ_END;
-        losses[t] = dg_cross_entropy(step(&run, previous, memory, NULL, state), token);
+    dg_expr cell = DG_NONE, memory = encode(&run, source, source.length + 1, &cell);
+    dg_lstm_state state = first_state(cell);
+    for (size_t t = 0; t < steps; t++) {
+        state = advance(&run, state,
+                        dg_lookup(run.graph, net->embeddings[TARGET_SIDE], t ? labels[t - 1] : SEQ2SEQ_END));
+        outputs[t] = state.h;
+        labels[t] = t < target.length ? target.ids[t] : SEQ2SEQ_END;
     }
-    return dg_sum(losses, target.length + 1);
+    dg_expr logits = predict(&run, dg_stack(outputs, steps), memory, NULL);
+    return dg_sum_elements(dg_cross_entropy_batch(logits, labels, (int64_t)steps));
+}
+
+static void store_state(dg_lstm_state from, dg_expr *state) {
+    state[STATE_H] = from.h;
+    state[STATE_C] = from.c;
 }
 
 typedef struct {
@@ -143,7 +146,7 @@ static dg_status start_search(void *closure, dg_graph *graph, dg_pool *pool, siz
     }
     search->first = first;
     search->memory = count == 1 ? memories[0] : dg_concat_batch(memories, count);
-    start_decoder(dg_concat_batch(cells, count), state);
+    store_state(first_state(dg_concat_batch(cells, count)), state);
     return dg_graph_error(graph)->status;
 }
 
@@ -156,8 +159,9 @@ static dg_expr step_search(void *closure, dg_graph *graph, dg_pool *pool, const 
     for (int64_t row = 0; row < rows->count; row++)
         lengths[row] = (int32_t)search->sources[search->first + (size_t)rows->sources[row]].length + 1;
     dg_expr previous = dg_lookup_batch(graph, run.net->embeddings[TARGET_SIDE], rows->tokens, rows->count);
-    return step(&run, previous, search->memory,
-                DG_ATTENTION_OPTIONS(.sources = rows->sources, .lengths = lengths), state);
+    store_state(advance(&run, (dg_lstm_state){state[STATE_H], state[STATE_C]}, previous), state);
+    return predict(&run, state[STATE_H], search->memory,
+                   DG_ATTENTION_OPTIONS(.sources = rows->sources, .lengths = lengths));
 }
 
 dg_status seq2seq_search(const seq2seq_network *net, dg_graph *graph, const token_sequence *sources,

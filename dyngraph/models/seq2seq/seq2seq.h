@@ -21,12 +21,15 @@ typedef struct {
     int32_t ids[];
 } seq2seq_example;
 
+enum { MAX_ENCODER_LAYERS = 8 };
+
 typedef struct {
     dg_param *embeddings[SIDE_COUNT];
-    dg_bilstm encoder;
+    dg_bilstm encoder[MAX_ENCODER_LAYERS];
+    size_t layers;
     dg_linear bridge;
     dg_lstm decoder;
-    dg_linear feedback, from_state, from_context, output;
+    dg_linear from_state, from_context, output;
     float dropout;
 } seq2seq_network;
 

@@ -9,6 +9,7 @@ static const flag train_flags[] = {
     {"target-chars", FLAG_SWITCH, NULL, NULL, 0, 0, "make each character of a target a token"},
     {"hidden", FLAG_INTEGER, "N", NULL, 2, 8192,
      "width of the decoder and the encoder; even (default: by corpus)"},
+    {"layers", FLAG_INTEGER, "N", "1", 1, MAX_ENCODER_LAYERS, "layers of the encoder"},
     {"embedding", FLAG_INTEGER, "N", NULL, 1, 8192, "width of the embeddings (default: by vocabulary)"},
     {"dropout", FLAG_NUMBER, "P", NULL, 0, 0.9, "share of activations dropped (default: by corpus)"},
     {"min-count", FLAG_INTEGER, "N", NULL, 1, 1e9,
