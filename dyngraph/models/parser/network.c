@@ -21,7 +21,6 @@ parser_network parser_network_add(dg_model *model, const parser_sizes *sizes) {
     int64_t width = 2 * sizes->encoder.hidden;
     parser_network network;
     network.encoder = word_encoder_add(model, &sizes->encoder);
-    network.root = dg_model_add(model, "root", DG_SHAPE(width), DG_GLOROT);
     network.nothing = dg_model_add(model, "nothing", DG_SHAPE(width), DG_GLOROT);
     network.move_hidden = dg_linear_add(model, "move-hidden", FEATURES * width, sizes->perceptron, true);
     network.move_output = dg_linear_add(model, "move-output", sizes->perceptron, MOVE_COUNT, true);
@@ -41,9 +40,10 @@ static bool parse_start(parse *p, const word_ids *words, size_t count, const int
     return dg_forward(p->words, count) == DG_OK;
 }
 
+/* The root needs no vector of its own: once it is next, every move is forced, and so is its relation. */
 static dg_expr vector_at(const parse *p, int32_t position) {
-    if (position < 0) return dg_parameter(p->graph, p->network->nothing);
-    return position == p->state.count ? dg_parameter(p->graph, p->network->root) : p->words[position];
+    bool is_word = position >= 0 && position < p->state.count;
+    return is_word ? p->words[position] : dg_parameter(p->graph, p->network->nothing);
 }
 
 static dg_expr score_moves(const parse *p) {

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     word_encoder encoder;
-    dg_param *root, *nothing;
+    dg_param *nothing;
     dg_linear move_hidden, move_output, relation_hidden, relation_output, tag_output;
 } parser_network;
 
@@ -34,7 +34,8 @@ parser_network parser_network_add(dg_model *model, const parser_sizes *sizes);
 dg_expr parser_loss(const parser_network *network, dg_graph *graph, const word_ids *words, size_t count,
                     const parser_gold *gold, bool explore, float dropout);
 
-/* Fills `heads` and `relations`, as in parser_gold, with a tree. Errors go to the graph. */
+/* Fills `heads` and `relations`, as in parser_gold, with a tree; the relation of the word on the root means
+ * nothing. Errors go to the graph. */
 dg_status parser_predict(const parser_network *network, dg_graph *graph, const word_ids *words, size_t count,
                          int32_t *heads, int32_t *relations);
 
