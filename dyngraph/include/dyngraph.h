@@ -2,6 +2,7 @@
 #ifndef DYNGRAPH_H
 #define DYNGRAPH_H
 
+#include "dyngraph/autodiff.h"
 #include "dyngraph/base.h"
 #include "dyngraph/context.h"
 #include "dyngraph/graph.h"

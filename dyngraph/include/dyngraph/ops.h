@@ -19,11 +19,38 @@ DG_API dg_expr dg_input(dg_graph *graph, dg_shape shape, const float *values);
  * cleared. */
 DG_API dg_expr dg_input_borrowed(dg_graph *graph, dg_shape shape, const float *values);
 DG_API dg_expr dg_constant(dg_graph *graph, dg_shape shape, float value);
+/* As dg_input, but backward finds its gradient: see dg_read_gradient. */
+DG_API dg_expr dg_variable(dg_graph *graph, dg_shape shape, const float *values);
+/* `fill`, except at the listed row-major positions, which run on through the batch; the last of a repeat
+ * wins. */
+DG_API dg_expr dg_input_sparse(dg_graph *graph, dg_shape shape, const int32_t *positions, const float *values,
+                               int64_t count, float fill);
+/* A minibatch of vectors [size], each with a 1 at its index. */
+DG_API dg_expr dg_one_hot(dg_graph *graph, int64_t size, const int32_t *indices, int64_t count);
+/* Computes `x`, of any graph on any device, and copies it into `graph` as a variable. */
+DG_API dg_expr dg_transfer(dg_graph *graph, dg_expr x);
 /* The parameter itself, not a copy. It belongs to no pool and survives every clear. */
 DG_API dg_expr dg_parameter(dg_graph *graph, dg_param *param);
 /* One entry of a table; a minibatch of entries. */
 DG_API dg_expr dg_lookup(dg_graph *graph, dg_param *table, int32_t index);
 DG_API dg_expr dg_lookup_batch(dg_graph *graph, dg_param *table, const int32_t *indices, int64_t count);
+
+/* Randomness. A node takes its key when it is built, so batching never changes what it draws */
+
+DG_API dg_expr dg_random_uniform(dg_graph *graph, dg_shape shape, float low, float high);
+DG_API dg_expr dg_random_normal(dg_graph *graph, dg_shape shape, float mean, float deviation);
+/* `value` with that probability, and otherwise 0. */
+DG_API dg_expr dg_random_bernoulli(dg_graph *graph, dg_shape shape, float probability, float value);
+DG_API dg_expr dg_random_gumbel(dg_graph *graph, dg_shape shape);
+/* Adds Gaussian noise. */
+DG_API dg_expr dg_add_noise(dg_expr x, float deviation);
+/* Zeroes each value with probability `rate`, below 1, and divides the others by 1 - rate. Rate 0 gives `x`
+ * itself. */
+DG_API dg_expr dg_dropout(dg_expr x, float rate);
+/* With a mask that is constant along `axis`; with one draw an example; with one draw for the whole batch. */
+DG_API dg_expr dg_dropout_axis(dg_expr x, int axis, float rate);
+DG_API dg_expr dg_dropout_batch(dg_expr x, float rate);
+DG_API dg_expr dg_dropout_block(dg_expr x, float rate);
 
 /* Lifetimes */
 
@@ -46,20 +73,84 @@ DG_API dg_expr dg_relu(dg_expr x);
 DG_API dg_expr dg_exp(dg_expr x);
 DG_API dg_expr dg_log(dg_expr x);
 DG_API dg_expr dg_sqrt(dg_expr x);
-/* Zeroes each value with probability `rate`, below 1, and divides the others by 1 - rate. Rate 0 gives `x`
- * itself. */
-DG_API dg_expr dg_dropout(dg_expr x, float rate);
+DG_API dg_expr dg_negate(dg_expr x);
+DG_API dg_expr dg_abs(dg_expr x);
+DG_API dg_expr dg_square(dg_expr x);
+DG_API dg_expr dg_cube(dg_expr x);
+DG_API dg_expr dg_erf(dg_expr x);
+DG_API dg_expr dg_lgamma(dg_expr x);
+DG_API dg_expr dg_sin(dg_expr x);
+DG_API dg_expr dg_cos(dg_expr x);
+DG_API dg_expr dg_tan(dg_expr x);
+DG_API dg_expr dg_asin(dg_expr x);
+DG_API dg_expr dg_acos(dg_expr x);
+DG_API dg_expr dg_atan(dg_expr x);
+DG_API dg_expr dg_sinh(dg_expr x);
+DG_API dg_expr dg_cosh(dg_expr x);
+DG_API dg_expr dg_asinh(dg_expr x);
+DG_API dg_expr dg_acosh(dg_expr x);
+DG_API dg_expr dg_atanh(dg_expr x);
+DG_API dg_expr dg_log_sigmoid(dg_expr x);
+DG_API dg_expr dg_softplus(dg_expr x);
+DG_API dg_expr dg_softsign(dg_expr x);
+DG_API dg_expr dg_selu(dg_expr x);
+/* x Phi(x), exactly; and by the approximation with tanh. */
+DG_API dg_expr dg_gelu(dg_expr x);
+DG_API dg_expr dg_gelu_tanh(dg_expr x);
+/* x sigmoid(beta x) */
+DG_API dg_expr dg_silu(dg_expr x, float beta);
+DG_API dg_expr dg_elu(dg_expr x, float alpha);
+DG_API dg_expr dg_clamp(dg_expr x, float low, float high);
+/* The gradient passes unchanged with `straight_through`, and otherwise not at all. Halves round away from 0.
+ */
+DG_API dg_expr dg_round(dg_expr x, bool straight_through);
+DG_API dg_expr dg_ceil(dg_expr x, bool straight_through);
+DG_API dg_expr dg_floor(dg_expr x, bool straight_through);
+/* The same value, whose gradient is multiplied by `factor`. */
+DG_API dg_expr dg_scale_gradient(dg_expr x, float factor);
+DG_API dg_expr dg_pow(dg_expr a, dg_expr b);
+/* In a tie the gradient goes to `a`. */
+DG_API dg_expr dg_minimum(dg_expr a, dg_expr b);
+DG_API dg_expr dg_maximum(dg_expr a, dg_expr b);
+/* 1 where a > b, and otherwise 0. */
+DG_API dg_expr dg_greater(dg_expr a, dg_expr b);
+/* `a` where the condition is not 0, and otherwise `b`. What is not chosen may be infinite or NaN. */
+DG_API dg_expr dg_where(dg_expr condition, dg_expr a, dg_expr b);
+/* `x` where `keep` is not 0, and otherwise `fill`, which may be -INFINITY. */
+DG_API dg_expr dg_mask(dg_expr x, dg_expr keep, float fill);
 
-/* Sums */
+/* Reductions */
 
 /* Of one or more terms with equal dimensions. */
 DG_API dg_expr dg_sum(const dg_expr *terms, size_t count);
+DG_API dg_expr dg_mean(const dg_expr *terms, size_t count);
+DG_API dg_expr dg_logaddexp(const dg_expr *terms, size_t count);
 /* Of all the values of each example; a scalar. */
 DG_API dg_expr dg_sum_elements(dg_expr x);
-/* Over one axis, which is removed. */
+DG_API dg_expr dg_mean_elements(dg_expr x);
+/* Over one axis, which is removed. The first of equal extremes gets the gradient. */
 DG_API dg_expr dg_sum_axis(dg_expr x, int axis);
+DG_API dg_expr dg_mean_axis(dg_expr x, int axis);
+DG_API dg_expr dg_max_axis(dg_expr x, int axis);
+DG_API dg_expr dg_min_axis(dg_expr x, int axis);
+DG_API dg_expr dg_logsumexp_axis(dg_expr x, int axis);
 /* Over the minibatch. */
 DG_API dg_expr dg_sum_batch(dg_expr x);
+DG_API dg_expr dg_mean_batch(dg_expr x);
+/* Over the listed axes, which may be none, and with `batch` over the minibatch too. With n the `divisor`, or
+ * for 0 the number of values reduced: sum(x) / n; sum(x^order) / n; sqrt(sum((x - sum(x) / n)^2) / n). */
+DG_API dg_expr dg_sum_over(dg_expr x, const int *axes, size_t count, bool batch);
+DG_API dg_expr dg_mean_over(dg_expr x, const int *axes, size_t count, bool batch, int64_t divisor);
+DG_API dg_expr dg_moment_over(dg_expr x, const int *axes, size_t count, bool batch, int64_t divisor,
+                              int order);
+DG_API dg_expr dg_std_over(dg_expr x, const int *axes, size_t count, bool batch, int64_t divisor);
+/* The inclusive running sum. */
+DG_API dg_expr dg_cumsum(dg_expr x, int axis);
+/* The k largest along an axis: largest first; in their original order. The lower index wins a tie. */
+DG_API dg_expr dg_top_k(dg_expr x, int axis, int64_t k);
+DG_API dg_expr dg_kmax_pool(dg_expr x, int axis, int64_t k);
+/* 1 at the first largest value along the last axis, and 0 elsewhere; the gradient is as for dg_round. */
+DG_API dg_expr dg_hardmax(dg_expr x, bool straight_through);
 
 /* Products */
 
@@ -68,6 +159,13 @@ DG_API dg_expr dg_sum_batch(dg_expr x);
 DG_API dg_expr dg_affine(dg_expr w, dg_expr x, dg_expr b);
 /* As NumPy's matmul, for vectors and matrices. */
 DG_API dg_expr dg_matmul(dg_expr a, dg_expr b);
+/* The sum of the products of all the values; a scalar. */
+DG_API dg_expr dg_dot(dg_expr a, dg_expr b);
+/* Sums the last axis of `x`, of any rank, against the vector `v`. */
+DG_API dg_expr dg_contract(dg_expr x, dg_expr v);
+/* Of a square matrix. A singular one gives values that are not finite, and a negative determinant a NaN. */
+DG_API dg_expr dg_inverse(dg_expr x);
+DG_API dg_expr dg_logdet(dg_expr x);
 
 /* Rearranging */
 
@@ -79,6 +177,13 @@ DG_API dg_expr dg_transpose(dg_expr x, const int *axes);
 DG_API dg_expr dg_broadcast(dg_expr x, dg_shape shape);
 /* Indices begin <= i < end of one axis. */
 DG_API dg_expr dg_slice(dg_expr x, int axis, int64_t begin, int64_t end);
+/* Every `step`th of them. */
+DG_API dg_expr dg_slice_step(dg_expr x, int axis, int64_t begin, int64_t end, int64_t step);
+/* Adds zeros at the two ends of an axis. */
+DG_API dg_expr dg_pad(dg_expr x, int axis, int64_t before, int64_t after);
+/* One index of an axis, which is removed. The batch form takes an index for each example of the result. */
+DG_API dg_expr dg_pick(dg_expr x, int axis, int32_t index);
+DG_API dg_expr dg_pick_batch(dg_expr x, int axis, const int32_t *indices, int64_t count);
 /* The listed indices of one axis; the listed examples of the minibatch. Repeats are allowed. */
 DG_API dg_expr dg_select(dg_expr x, int axis, const int32_t *indices, int64_t count);
 DG_API dg_expr dg_select_batch(dg_expr x, const int32_t *indices, int64_t count);
@@ -97,6 +202,81 @@ DG_API dg_expr dg_logsumexp(dg_expr x);
  * outermost. */
 DG_API dg_expr dg_cross_entropy(dg_expr logits, int32_t label);
 DG_API dg_expr dg_cross_entropy_batch(dg_expr logits, const int32_t *labels, int64_t count);
+/* Against a target that gives `smoothing` of its weight to all the classes equally. Masked classes have no
+ * part in it. */
+DG_API dg_expr dg_cross_entropy_smoothed(dg_expr logits, const int32_t *labels, int64_t count,
+                                         float smoothing);
+/* Along any axis. */
+DG_API dg_expr dg_softmax_axis(dg_expr x, int axis);
+DG_API dg_expr dg_log_softmax_axis(dg_expr x, int axis);
+/* Normalises over the listed classes; the others give -inf. */
+DG_API dg_expr dg_restricted_log_softmax(dg_expr x, const int32_t *classes, int64_t count);
+/* max(0, x - t), with t such that the result sums to 1; and its loss, for a target that is uniform on
+ * `support`. */
+DG_API dg_expr dg_sparsemax(dg_expr x);
+DG_API dg_expr dg_sparsemax_loss(dg_expr x, const int32_t *support, int64_t count);
+/* min(bounds, exp(x) / Z), with Z such that the result sums to 1. Bounds that sum to less give NaNs. */
+DG_API dg_expr dg_constrained_softmax(dg_expr x, dg_expr bounds);
+/* The sum over j != label of max(0, margin + scores[j] - scores[label]), with a label for each vector. */
+DG_API dg_expr dg_hinge(dg_expr scores, const int32_t *labels, int64_t count, float margin);
+
+/* Other losses and distances. All but the first two sum over each example, and give a scalar */
+
+/* max(0, margin - better + worse) */
+DG_API dg_expr dg_pairwise_rank_loss(dg_expr better, dg_expr worse, float margin);
+/* exp(x) - n x + log(n!), with an observed n for each value. */
+DG_API dg_expr dg_poisson_loss(dg_expr log_rate, const int32_t *observed, int64_t count);
+DG_API dg_expr dg_binary_log_loss(dg_expr probabilities, dg_expr targets);
+DG_API dg_expr dg_squared_norm(dg_expr x);
+DG_API dg_expr dg_l2_norm(dg_expr x);
+DG_API dg_expr dg_squared_distance(dg_expr a, dg_expr b);
+DG_API dg_expr dg_l1_distance(dg_expr a, dg_expr b);
+DG_API dg_expr dg_huber_distance(dg_expr a, dg_expr b, float threshold);
+
+/* Normalisation */
+
+/* Each vector along the last axis, [D]: gain (x - mean) / sqrt(variance + epsilon) + bias, and
+ * gain x / sqrt(mean(x^2) + epsilon). `gain` and `bias` are [D] or DG_NONE. */
+DG_API dg_expr dg_layer_norm(dg_expr x, dg_expr gain, dg_expr bias, float epsilon);
+DG_API dg_expr dg_rms_norm(dg_expr x, dg_expr gain, float epsilon);
+/* DyNet's layer norm, over a whole example: gain (x - mean) / (deviation + 1e-8) + bias. `gain` and `bias`
+ * have the dimensions of `x`. */
+DG_API dg_expr dg_std_norm(dg_expr x, dg_expr gain, dg_expr bias);
+/* gain w / l2_norm(w), where `gain` is one number. */
+DG_API dg_expr dg_weight_norm(dg_expr w, dg_expr gain);
+
+/* Convolution and pooling. Channels come last, and filters are not flipped */
+
+/* x is [T, in], with `before` and `after` zero positions added; w is [filters, width * in], position by
+ * position; b is [filters] or DG_NONE. The result is [before + T + after - width + 1, filters]. */
+DG_API dg_expr dg_conv1d(dg_expr x, dg_expr w, dg_expr b, int64_t before, int64_t after);
+/* x is [H, W, in], w is [out, height, width, in], b is [out] or DG_NONE, and the result is [H', W', out].
+ * Windows lie inside `x`, or with `same` there are ceil(H / row_stride) by ceil(W / column_stride), centred,
+ * with any odd padding at the end. */
+DG_API dg_expr dg_conv2d(dg_expr x, dg_expr w, dg_expr b, int64_t row_stride, int64_t column_stride,
+                         bool same);
+/* Each channel's largest in the same windows of [H, W, channels], where padding is skipped. */
+DG_API dg_expr dg_max_pool2d(dg_expr x, int64_t height, int64_t width, int64_t row_stride,
+                             int64_t column_stride, bool same);
+/* The sums of `width` successive indices of an axis, starting at every `stride`th. */
+DG_API dg_expr dg_sum_pool(dg_expr x, int axis, int64_t width, int64_t stride);
+/* Of two vectors [n]: y[k] = sum of a[i] b[(k - i) mod n]; of a[i] b[(k + i) mod n]. */
+DG_API dg_expr dg_circular_convolution(dg_expr a, dg_expr b);
+DG_API dg_expr dg_circular_correlation(dg_expr a, dg_expr b);
+
+/* Linear-chain conditional random fields. `emissions` is [T, K], and `transitions` [K, K], from the row's
+ * label to the column's; `start` and `end` are [K] or DG_NONE. A score of -inf forbids. `lengths` is NULL, or
+ * for each example how many leading positions count. Labels are T an example; those past its length are
+ * ignored */
+
+/* The logsumexp of the scores of all label sequences; and that, less the score of the given one. */
+DG_API dg_expr dg_crf_log_partition(dg_expr emissions, dg_expr transitions, dg_expr start, dg_expr end,
+                                    const int32_t *lengths);
+DG_API dg_expr dg_crf_loss(dg_expr emissions, dg_expr transitions, dg_expr start, dg_expr end,
+                           const int32_t *lengths, const int32_t *labels, int64_t count);
+/* The best label sequence, [T], as whole numbers, with -1 past the length. It has no gradient. */
+DG_API dg_expr dg_crf_viterbi(dg_expr emissions, dg_expr transitions, dg_expr start, dg_expr end,
+                              const int32_t *lengths);
 
 /* Recurrent cells */
 
@@ -111,6 +291,11 @@ DG_API dg_lstm_state dg_lstm_cell(dg_expr gates, dg_expr c, float forget_bias);
  * both [H]. c' = sigmoid(i) tanh(g) + sum of sigmoid(forgets[k]) cells[k];  h' = sigmoid(o) tanh(c') */
 DG_API dg_lstm_state dg_tree_lstm_cell(dg_expr gates, const dg_expr *forgets, const dg_expr *cells,
                                        size_t children);
+/* dg_lstm_cell in three steps, for a model that looks between them: the activated gates [4H]; from those, c';
+ * and h'. */
+DG_API dg_expr dg_lstm_gates(dg_expr gates, float forget_bias);
+DG_API dg_expr dg_lstm_memory(dg_expr c, dg_expr activated);
+DG_API dg_expr dg_lstm_output(dg_expr c, dg_expr activated);
 
 /* Attention */
 
@@ -123,6 +308,7 @@ typedef struct {
     const int32_t *sources, *lengths;
     dg_expr bias; /* Added to the scaled scores: DG_NONE, [T], [Q, T] or [heads, Q, T]; Q is 1 for a vector
                      query. */
+    bool causal;  /* The Q queries are the last Q positions, and none sees a later one. */
 } dg_attention_options;
 #define DG_ATTENTION_OPTIONS(...) DG_OPTIONS(dg_attention_options, .scale = 1, .heads = 1, __VA_ARGS__)
 
