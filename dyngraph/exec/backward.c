@@ -57,7 +57,7 @@ __attribute__((always_inline)) static inline bool reach(preparation *state, dg_n
 static bool prepare(dg_pass *pass, const dg_plan *plan, uint32_t *reached) {
     dg_graph *graph = pass->graph;
     preparation state = {.graph = graph, .mark = ++graph->marks};
-    uint64_t now = dg_context_now(graph->queue.context);
+    uint64_t now = dg_context_fresh_time(graph->queue.context);
     if (!reach(&state, pass->loss)) return false;
     dg_node **nodes = plan->nodes + plan->node_count;
     for (size_t i = plan->batch_count; i-- > 0;) {

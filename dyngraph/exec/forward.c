@@ -4,13 +4,10 @@
 #include "dyngraph/exec/profile.h"
 
 dg_plan dg_plan_for(dg_graph *graph, dg_node *root, bool for_backward) {
-    double start = dg_profile_clock(graph);
     dg_planner planner;
     dg_planner_begin(&planner, graph, for_backward);
     dg_planner_add(&planner, root);
-    dg_plan plan = dg_planner_finish(&planner);
-    if (graph->profile && plan.node_count) dg_profile_add(graph, "nodes", "schedule", plan.node_count, start);
-    return plan;
+    return dg_planner_finish(&planner);
 }
 
 __attribute__((noinline)) static bool place_slowly(dg_queue *queue, dg_node *node) {

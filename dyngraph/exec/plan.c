@@ -7,6 +7,7 @@
  * A node waits on one unscheduled argument at a time, on a list threaded through the nodes, so no edges are
  * stored. */
 #include "dyngraph/exec/plan.h"
+#include "dyngraph/exec/profile.h"
 
 #include <string.h>
 
@@ -23,7 +24,8 @@ typedef struct dg_group {
 void dg_planner_begin(dg_planner *planner, dg_graph *graph, bool for_backward) {
     *planner = (dg_planner){.graph = graph,
                             .mark = ++graph->marks,
-                            .now = dg_context_now(graph->queue.context),
+                            .start = dg_profile_clock(graph),
+                            .now = dg_context_fresh_time(graph->queue.context),
                             .for_backward = for_backward,
                             .buckets = planner->first_buckets,
                             .bucket_count = DG_PLANNER_FIRST_BUCKETS};
@@ -252,5 +254,7 @@ dg_plan dg_planner_finish(dg_planner *planner) {
         plan.batch_count = plan.node_count;
         for (size_t i = 0; i < plan.batch_count; i++) plan.batch_sizes[i] = 1;
     }
+    if (planner->graph->profile)
+        dg_profile_add(planner->graph, "nodes", "schedule", plan.node_count, planner->start);
     return plan;
 }

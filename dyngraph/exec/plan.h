@@ -17,6 +17,7 @@ enum { DG_PLANNER_FIRST_BUCKETS = 64 };
 typedef struct {
     dg_graph *graph;
     uint64_t mark, now;
+    double start;
     bool for_backward, has_computed;
     bool refused; /* Whether nodes were left out for want of memory. */
     size_t node_count, group_count;

@@ -16,6 +16,7 @@ struct dg_context {
     atomic_size_t references;
     /* Ticks whenever a parameter changes. Nodes note it when built, so versions cost them one word. */
     _Atomic uint64_t clock;
+    atomic_size_t lingering_models; /* Freed, but still referred to. */
 };
 
 /* dg_context_free drops the reference. */
@@ -23,6 +24,13 @@ dg_context *dg_context_retain(dg_context *context);
 
 static inline uint64_t dg_context_now(dg_context *context) {
     return atomic_load_explicit(&context->clock, memory_order_relaxed);
+}
+
+/* The time of building that shows, with no more checks, that a node's parameters are as they were. A freed
+ * model's parameters are wrong for nodes of any age. */
+static inline uint64_t dg_context_fresh_time(dg_context *context) {
+    return atomic_load_explicit(&context->lingering_models, memory_order_relaxed) ? UINT64_MAX
+                                                                                  : dg_context_now(context);
 }
 
 static inline uint64_t dg_context_tick(dg_context *context) {

@@ -26,7 +26,7 @@ dg_model *dg_model_new(dg_context *context, const char *name, uint64_t seed, dg_
     pthread_mutex_init(&model->reading, NULL);
     model->weights = dg_queue_new_pool(&model->queue, name, true, error);
     if (model->weights) return model;
-    dg_model_release(model);
+    dg_model_free(model);
     return NULL;
 }
 
@@ -38,6 +38,7 @@ dg_model *dg_model_retain(dg_model *model) {
 void dg_model_release(dg_model *model) {
     if (atomic_fetch_sub(&model->references, 1) > 1) return;
     dg_queue queue = model->queue;
+    atomic_fetch_sub(&queue.context->lingering_models, 1);
     pthread_mutex_destroy(&model->reading);
     dg_arena_pool_free(model->records);
     dg_queue_close(&queue);
@@ -46,10 +47,10 @@ void dg_model_release(dg_model *model) {
 void dg_model_free(dg_model *model) {
     if (!model) return;
     for (size_t i = 0; i < model->count; i++) model->params[i]->changed_at = UINT64_MAX;
-    dg_context_tick(model->queue.context);
+    atomic_fetch_add(&model->queue.context->lingering_models, 1);
     /* Graphs may still have work queued on the weights; the chunks are fenced on this queue alone. */
     dg_queue_barrier(&model->queue);
-    dg_arena_pool_free(model->weights);
+    if (model->weights) dg_arena_pool_free(model->weights);
     model->weights = NULL;
     dg_model_release(model);
 }
