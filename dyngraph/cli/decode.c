@@ -50,7 +50,8 @@ static dg_status run_loaded(workspace *work, const arguments *line, job_runner *
                         .options = &options,
                         .graph = work->graph,
                         .output = stdout,
-                        .log = stderr};
+                        .log = stderr,
+                        .weight_bytes = dg_model_bytes(net->model)};
     FILE *stats = NULL;
     dg_graph_set_gradients(work->graph, false);
     dg_status status = arguments_apply(line, &work->options, &options, net->task->name, error);

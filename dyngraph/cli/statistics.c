@@ -3,11 +3,11 @@
 #include <inttypes.h>
 #include <math.h>
 
-/* Advances `index` past the next pool that is not the weights'. */
+/* Advances `index` past the next pool that is not one of the model's. */
 static bool next_pool(const workspace *work, size_t *index, dg_pool_stats *pool) {
     *pool = DG_POOL_STATS;
     while (dg_context_pool_stats(work->context, (*index)++, pool))
-        if (strcmp(pool->name, WEIGHTS_POOL) != 0) return true;
+        if (strncmp(pool->name, WEIGHTS_POOL, strlen(WEIGHTS_POOL)) != 0) return true;
     return false;
 }
 

@@ -68,14 +68,26 @@ static dg_status write_text(FILE *output, spelling style, const dg_search_result
     return stored ? DG_OK : out_of_memory(error);
 }
 
+dg_error job_account(decoding_job *job, size_t number, const dg_search_result *result) {
+    if (result->count) job->tokens += (uint64_t)result->hypotheses[0].length;
+    if (!result->error) return (dg_error){0};
+    dg_error cause = *result->error;
+    if (result->needed_bytes > job->weight_bytes)
+        dg_error_set(&cause, DG_ERROR_MEMORY, "this line does not fit in memory: it needs --memory %zuK",
+                     (result->needed_bytes - job->weight_bytes + 1023) / 1024);
+    job_report(job, number, &cause);
+    return cause;
+}
+
 dg_status job_write_result(decoding_job *job, spelling style, size_t number, const dg_search_result *result,
                            dg_error *error) {
     /* A line with nothing to decode still has a first hypothesis for scripts to take. */
     static const dg_hypothesis nothing = {0};
     static const dg_search_result empty = {.hypotheses = &nothing, .count = 1};
     if (!result) result = &empty;
-    if (result->error) job_report(job, number, result->error);
-    if (result->count) job->tokens += (uint64_t)result->hypotheses[0].length;
-    if (setting_on(job->options, "jsonl")) return job_write_json(job, describe_result(style, result), error);
-    return write_text(job->output, style, result, error);
+    dg_error cause = job_account(job, number, result);
+    dg_search_result shown = {
+        .hypotheses = result->hypotheses, .count = result->count, .error = result->error ? &cause : NULL};
+    if (setting_on(job->options, "jsonl")) return job_write_json(job, describe_result(style, &shown), error);
+    return write_text(job->output, style, &shown, error);
 }

@@ -15,8 +15,11 @@ typedef struct {
     const char *separator;
 } spelling;
 
+/* Counts a result's tokens, and reports its error, which it returns in the command's terms. */
+dg_error job_account(decoding_job *job, size_t number, const dg_search_result *result);
+
 /* Writes the answer to input line `number` as one line: JSON with "jsonl", and otherwise the hypotheses
- * between tabs. Counts its tokens, and reports a result's error. A NULL result gives an empty answer. */
+ * between tabs. Calls job_account. A NULL result gives an empty answer. */
 dg_status job_write_result(decoding_job *job, spelling style, size_t number, const dg_search_result *result,
                            dg_error *error);
 

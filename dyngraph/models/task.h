@@ -44,8 +44,9 @@ typedef struct {
     const settings *options; /* The task's decode_flags. */
     dg_graph *graph;         /* Gradients are off; its context holds the memory limit. */
     labelled_input input;
-    FILE *output; /* For `decode`. */
-    FILE *log;    /* For job_report; may be NULL. */
+    FILE *output;        /* For `decode`. */
+    FILE *log;           /* For job_report; may be NULL. */
+    size_t weight_bytes; /* The part of the memory limit that the user did not ask for. */
     /* The task adds the tokens that it produced or labelled, for the statistics. */
     uint64_t tokens;
     size_t failures;

@@ -111,6 +111,13 @@ START_TEST(a_line_that_cannot_be_answered_spares_the_others) {
 }
 END_TEST
 
+START_TEST(the_memory_that_a_line_asks_for_is_enough) {
+    run_ok("printf '%%0500d' 0 >long; dyngraph decode model long >unbounded");
+    run_ok("need=$(dyngraph decode model long --memory 128K 2>&1 | sed -n 's/.*needs --memory //p')\n"
+           "dyngraph decode model long --memory \"$need\" >bounded && cmp bounded unbounded");
+}
+END_TEST
+
 START_TEST(an_answer_comes_before_the_next_line_is_sent) {
     ck_assert_str_eq(
         run_ok("mkfifo to from; timeout 200 dyngraph decode model <to >from &\n"
@@ -163,6 +170,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, neither_the_budget_nor_the_neighbours_change_an_answer);
     tcase_add_test(tests, memory_does_not_grow_with_the_file);
     tcase_add_test(tests, a_line_that_cannot_be_answered_spares_the_others);
+    tcase_add_test(tests, the_memory_that_a_line_asks_for_is_enough);
     tcase_add_test(tests, an_answer_comes_before_the_next_line_is_sent);
     tcase_add_test(tests, a_closed_pipe_ends_it_quietly);
     tcase_add_loop_test(tests, a_mistake_is_named, 0, sizeof mistakes / sizeof mistakes[0]);

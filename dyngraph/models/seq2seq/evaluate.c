@@ -73,11 +73,9 @@ static dg_status score_answer(void *closure, size_t number, const dg_search_resu
     (void)error;
     evaluation *test = closure;
     token_sequence answer = {0};
-    if (result->error) job_report(test->job, number, result->error);
-    if (result->count) {
+    job_account(test->job, number, result);
+    if (result->count)
         answer = (token_sequence){result->hypotheses[0].tokens, visible_length(&result->hypotheses[0])};
-        test->job->tokens += (uint64_t)result->hypotheses[0].length;
-    }
     size_t fewest = SIZE_MAX, length = 0;
     for (size_t at = test->sources.items[test->answered++].last_reference; at != NO_REFERENCE;) {
         const reference *wanted = &test->references.items[at];

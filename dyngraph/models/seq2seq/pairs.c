@@ -74,15 +74,27 @@ static dg_status check_side(const line_reader *reader, size_t number, const blue
     return lines_fail(reader, number, error, "%s", cause.message);
 }
 
+static bool is_quoted(span text) {
+    return text.length >= 2 && text.start[0] == '"' && text.start[text.length - 1] == '"';
+}
+
+/* Quotes are text here. Around every column of a file, they are surely a spreadsheet's instead. */
+static dg_status check_quoting(labelled_input input, size_t pairs, size_t quoted, dg_error *error) {
+    if (input.targets || pairs < 2 || quoted < pairs) return DG_OK;
+    return dg_error_set(error, DG_ERROR_FORMAT, "%s has every column in double quotes; save it without them",
+                        lines_name(input.lines));
+}
+
 dg_status visit_pairs(labelled_input input, const blueprint *plan, pair_visitor *visit, void *closure,
                       dg_error *error) {
     line_reader *const readers[SIDE_COUNT] = {input.lines, input.targets ? input.targets : input.lines};
-    for (;;) {
+    for (size_t pairs = 0, quoted = 0;;) {
         span sides[SIDE_COUNT] = {span_of(""), span_of("")};
         size_t number = 0;
         dg_status status = input.targets ? read_aligned(readers, sides, &number, error)
                                          : read_columns(input.lines, sides, &number, error);
-        if (status != DG_OK || !number) return status;
+        if (status != DG_OK) return status;
+        if (!number) return check_quoting(input, pairs, quoted, error);
         if (!sides[SOURCE_SIDE].length && !sides[TARGET_SIDE].length) continue;
         for (seq2seq_side side = SOURCE_SIDE; status == DG_OK && side < SIDE_COUNT; side++) {
             sides[side] = span_trim(sides[side]);
@@ -90,6 +102,8 @@ dg_status visit_pairs(labelled_input input, const blueprint *plan, pair_visitor 
         }
         if (status == DG_OK) status = visit(closure, sides, number, error);
         if (status != DG_OK) return status;
+        pairs++;
+        quoted += is_quoted(sides[SOURCE_SIDE]) && is_quoted(sides[TARGET_SIDE]);
     }
 }
 

@@ -35,25 +35,69 @@ static bool answer_empty_lines(source_queue *queue) {
 
 static bool take_result(void *closure, size_t source, const dg_search_result *result) {
     (void)source;
-    return answer_next(closure, result) && answer_empty_lines(closure);
+    source_queue *queue = closure;
+    if (result->error && result->error->status == DG_ERROR_MEMORY && !result->needed_bytes) {
+        queue->unweighed = *result->error;
+        return false;
+    }
+    return answer_next(queue, result) && answer_empty_lines(queue);
 }
 
-dg_status queue_drain(source_queue *queue, dg_error *error) {
+/* Searches the lines that wait, until one is refused without a measure of its need. */
+static dg_status search_waiting(source_queue *queue, dg_error *error) {
     token_sequence sources[QUEUE_LINES];
     int32_t max_lengths[QUEUE_LINES];
     size_t count = 0;
-    for (const queued_line *line = queue->lines; line < queue->lines + queue->count; line++) {
+    for (const queued_line *line = queue->lines + queue->answered; line < queue->lines + queue->count;
+         line++) {
         if (!line->length) continue;
         max_lengths[count] = longest_answer(queue, line->length);
         sources[count++] = (token_sequence){queue->ids.items + line->first_id, line->length};
     }
     dg_search_options options = queue->options;
     options.max_lengths = max_lengths;
-    queue->options.first_number += count;
+    options.first_number = queue->lines[queue->answered].number;
+    return seq2seq_search(queue->job->network, queue->job->graph, sources, count, options, take_result, queue,
+                          error);
+}
+
+/* `closure` holds the present limit, which stays if the source fitted. */
+static bool take_need(void *closure, size_t source, const dg_search_result *result) {
+    (void)source;
+    if (result->error) *(size_t *)closure = result->needed_bytes;
+    return true;
+}
+
+/* A search can weigh a source only if its nodes' records fit. The need of a longer one is at most in
+ * proportion to that of a prefix that can be weighed. 0 if there is none. */
+static size_t extrapolate_need(const source_queue *queue, const queued_line *line) {
+    const decoding_job *job = queue->job;
+    dg_memory_stats memory = DG_MEMORY_STATS;
+    dg_context_memory(dg_graph_context(job->graph), &memory);
+    dg_search_options options = queue->options;
+    for (size_t length = line->length / 2; memory.limit && length; length /= 2) {
+        token_sequence prefix = {queue->ids.items + line->first_id, length};
+        size_t needed = memory.limit;
+        options.max_length =
+            (int32_t)((size_t)longest_answer(queue, line->length) * length / line->length) + 1;
+        options.min_length = options.max_length - 1;
+        if (seq2seq_search(job->network, job->graph, &prefix, 1, options, take_need, &needed, NULL) != DG_OK)
+            return 0;
+        if (needed) return job->weight_bytes + (needed - job->weight_bytes) / length * line->length;
+    }
+    return 0;
+}
+
+dg_status queue_drain(source_queue *queue, dg_error *error) {
     dg_status status = DG_OK;
-    if (answer_empty_lines(queue) && count)
-        status = seq2seq_search(queue->job->network, queue->job->graph, sources, count, options, take_result,
-                                queue, error);
+    while (status == DG_OK && queue->failure.status == DG_OK && answer_empty_lines(queue) &&
+           queue->answered < queue->count) {
+        queue->unweighed.status = DG_OK;
+        status = search_waiting(queue, error);
+        if (status != DG_OK || queue->unweighed.status == DG_OK) continue;
+        size_t needed = extrapolate_need(queue, &queue->lines[queue->answered]);
+        answer_next(queue, &(dg_search_result){.error = &queue->unweighed, .needed_bytes = needed});
+    }
     queue->count = queue->answered = queue->ids.count = 0;
     if (queue->failure.status == DG_OK) return status;
     return dg_error_set(error, queue->failure.status, "%s", queue->failure.message);

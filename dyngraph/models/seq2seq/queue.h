@@ -26,7 +26,8 @@ typedef struct {
     id_array ids;
     queued_line lines[QUEUE_LINES];
     size_t count, answered;
-    dg_error failure;
+    dg_error failure;   /* The receiver's. */
+    dg_error unweighed; /* The next line's refusal, if it came without a need. */
 } source_queue;
 
 /* Reads the job's search flags. Free the queue after a failure too. */
