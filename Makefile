@@ -1,15 +1,17 @@
-# make        the libraries and the command      make test   the tests
+# make        the libraries and the command      make test   the tests (ONLY='ops search/test_beam' for some)
 # make demo   train and decode on real data      make clean
-# BUILD=DIR puts the outputs elsewhere; SANITIZE=address,undefined builds with sanitizers.
+# BUILD=DIR puts the outputs elsewhere, SANITIZE=address,undefined builds with sanitizers, STRICT=1 makes warnings
+# errors and V=1 shows the commands.
 
 BUILD ?= build
 CFLAGS ?= -O2 -g
-WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(if $(STRICT),-Werror)
 SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 INCLUDES := -I. -Idyngraph/include -D_GNU_SOURCE
-COMPILE = $(CC) -std=c11 $(INCLUDES) $(WARNINGS) -fPIC -fvisibility=hidden -fno-semantic-interposition \
+announce = $(if $(V),,$(info building $@))
+COMPILE = $(announce)$(CC) -std=c11 $(INCLUDES) $(WARNINGS) -fPIC -fvisibility=hidden -fno-semantic-interposition \
 	-fno-math-errno -ffp-contract=off -pthread -MMD -MP $(SANITIZER_FLAGS) $(CPPFLAGS) $(CFLAGS)
-LINK = $(CC) -pthread $(SANITIZER_FLAGS) $(CFLAGS) $(LDFLAGS)
+LINK = $(announce)$(CC) -pthread $(SANITIZER_FLAGS) $(CFLAGS) $(LDFLAGS)
 
 CORE_LIBS ?= -lopenblas -ljansson -lm
 TEXT_LIBS ?= -lutf8proc -lz
@@ -18,13 +20,35 @@ CHECK_LIBS ?= $(shell pkg-config --libs check)
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
 sources = $(sort $(wildcard $(addsuffix /*.c,$(1))))
 
-.PHONY: all clean test run-tests
+GOALS := $(or $(MAKECMDGOALS),all)
+ifeq ($(MAKELEVEL),0)
+MAKEFLAGS += -j$(shell nproc 2>/dev/null || getconf _NPROCESSORS_ONLN)
+endif
+ifneq ($(filter clean,$(GOALS)),)
+.NOTPARALLEL:
+endif
+ifeq ($(V),)
+.SILENT:
+endif
+
+# Packages are seen to while this file is read, since the rules below ask the compiler what it targets.
+# Only `test` and `demo` install, and not in a dry run.
+dry_run := $(strip $(foreach flag,n q t,$(findstring $(flag),$(filter-out --%,$(firstword -$(MAKEFLAGS))))))
+INSTALLING_GOALS := $(filter test demo,$(GOALS))
+ifneq ($(filter all test demo,$(GOALS)),)
+ifneq ($(shell CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' LDFLAGS='$(LDFLAGS)' sh tests/needs \
+	$(if $(dry_run),,$(if $(INSTALLING_GOALS),--install)) build $(INSTALLING_GOALS) >&2 && echo met),met)
+$(error Packages are missing)
+endif
+endif
+
+.PHONY: all clean test demo
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/libdyngraph.a $(BUILD)/libdyngraph.so $(BUILD)/dyngraph
 
 # Sets KERNEL_OBJECTS.
--include kernels/kernels.mk
+include kernels/kernels.mk
 
 CORE_OBJECTS := $(KERNEL_OBJECTS) \
 	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train search io)))
@@ -66,6 +90,22 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(BUILD)/libtests.a $(PROGRAM_ARCHIVES)
 
 # These suites run the command.
 $(filter $(BUILD)/tests/cli/% $(BUILD)/tests/models/%,$(TEST_PROGRAMS)): | $(BUILD)/dyngraph
+
+EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(call sources,examples))
+SUITES += $(TEST_PROGRAMS) $(sort $(wildcard tests/*/test_*.py tests/*/test_*.sh)) $(EXAMPLES)
+# The suites whose path holds a word of ONLY and no word of EXCEPT.
+suites_matching = $(foreach suite,$(SUITES),\
+	$(if $(strip $(foreach word,$(1),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite)))
+CHOSEN_SUITES = $(filter-out $(call suites_matching,$(EXCEPT)),$(if $(ONLY),$(call suites_matching,$(ONLY)),$(SUITES)))
+
+# The second expansion sees the suites that later lines add. Scripts may use anything that `all` builds.
+.SECONDEXPANSION:
+test: $$(CHOSEN_SUITES) $$(if $$(filter %.py %.sh,$$(CHOSEN_SUITES)),all)
+	python3 tests/run --build $(BUILD) --wrapper='$(TEST_WRAPPER)' $(strip $(CHOSEN_SUITES))
+
+# Training is against the clock, so it waits for the tests if both are asked for.
+demo: $(BUILD)/dyngraph | $(filter test,$(GOALS))
+	sh examples/demo.sh $(BUILD)
 
 clean:
 	rm -rf $(BUILD)

@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# The build, with warnings as errors, and all tests.
+make all test

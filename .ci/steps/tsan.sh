@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# The suites that start threads, or ask for them, under ThreadSanitizer.
+suites=$(grep -lE 'pthread_create|[.-]threads\b' tests/*/test_*.c | sed 's/\.c$//' | xargs)
+# Its shadow memory collides with the widest address randomisation.
+wrapper=
+if setarch -R true 2>/dev/null; then wrapper='setarch -R'; fi
+DYNGRAPH_TEST_QUICK=1 make test BUILD="$BUILD/tsan" SANITIZE=thread CFLAGS='-O1 -g1' VECTOR_FLAGS='-O1 -g1' \
+    ONLY="$suites" TEST_WRAPPER="$wrapper"
