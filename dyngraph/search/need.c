@@ -18,6 +18,7 @@ static const double CHUNK_OVERHEAD = 1.25;
 typedef struct {
     double others; /* What the context holds besides. */
     double encoder, step, state, history;
+    double logits; /* Part of `step`. */
 } demand;
 
 static double weigh_pool(const dg_pool *pool) {
@@ -44,7 +45,8 @@ static bool stand_in_for_state(dg_decoder *decoder, int64_t rows) {
     return dg_decoder_turn(decoder);
 }
 
-static bool make_full_beam(dg_decoder *decoder, const dg_search_options *options, dg_search_rows *rows) {
+/* The first step's one row, with arrays long enough for a full beam. */
+static bool make_rows(dg_decoder *decoder, const dg_search_options *options, dg_search_rows *rows) {
     int32_t beam = options->beam;
     int32_t *tokens = dg_pool_alloc(decoder->history, 2 * (size_t)beam * sizeof *tokens);
     if (!tokens) return false;
@@ -53,7 +55,7 @@ static bool make_full_beam(dg_decoder *decoder, const dg_search_options *options
         tokens[row] = dg_search_start_token(options, 0);
         zeros[row] = 0;
     }
-    *rows = (dg_search_rows){.count = beam, .tokens = tokens, .sources = zeros, .parents = zeros};
+    *rows = (dg_search_rows){.count = 1, .tokens = tokens, .sources = zeros, .parents = zeros};
     return true;
 }
 
@@ -64,7 +66,7 @@ static void follow(double *most, double bytes, double steps_left) {
 
 static bool weigh_steps(dg_decoder *decoder, const dg_search_options *options, demand *need) {
     dg_search_rows rows;
-    if (!make_full_beam(decoder, options, &rows) || !stand_in_for_state(decoder, rows.count)) return false;
+    if (!make_rows(decoder, options, &rows) || !stand_in_for_state(decoder, rows.count)) return false;
     int32_t length = dg_search_max_length(options, 0);
     need->state = weigh_pool(decoder->state_pool);
     for (; rows.step < STEPS_WEIGHED && rows.step < length; rows.step++) {
@@ -75,6 +77,8 @@ static bool weigh_steps(dg_decoder *decoder, const dg_search_options *options, d
         if (shape.rank != 1 || shape.dims[0] > INT32_MAX) return false;
         need->history = dg_search_history_bytes(options, (int32_t)shape.dims[0]);
         follow(&need->step, weigh_pool(decoder->step), steps_left);
+        need->logits = (double)dg_shape_count(shape) * sizeof(float);
+        rows.count = options->beam;
         if (!stand_in_for_state(decoder, rows.count)) return false;
         follow(&need->state, weigh_pool(decoder->state_pool), steps_left);
     }
@@ -100,8 +104,9 @@ static size_t as_size(double bytes) {
 }
 
 static size_t sufficient_limit(const demand *need) {
-    /* An evaluation's schedule and workspace are taken to be no larger than the nodes that it computes. */
-    double scratch = need->encoder + need->step;
+    /* An evaluation's schedule and workspace are taken to be no larger than the nodes that it computes.
+     * The logits, often most of a step, are too wide to need any. */
+    double scratch = need->encoder + fmax(need->step - need->logits, 0);
     double live = need->encoder + need->step + 2 * need->state + need->history + scratch;
     return as_size(need->others + CHUNK_OVERHEAD * live + CHUNK_ALLOWANCE);
 }

@@ -21,7 +21,7 @@ START_TEST(only_history_grows_with_the_steps_and_a_second_run_allocates_nothing)
     toy_run(&model, 1, DG_SEARCH_OPTIONS(.max_length = 10000), &free_run);
     ck_assert_int_eq(free_run.to[0].best[0].length, 10000);
     ck_assert_uint_eq(working_peak(), short_peak);
-    ck_assert_uint_le(toy_pool_stats("search-history").peak_bytes, 10000 * (5 * 16 + 8) + 4 * KIB);
+    ck_assert_uint_le(toy_pool_stats("search-history").peak_bytes, (size_t)10000 * (5 * 16 + 8) + 4 * KIB);
     uint64_t allocations = toy_memory().system_allocations;
     toy_run(&model, 1, DG_SEARCH_OPTIONS(.max_length = 10000), &free_run);
     ck_assert_uint_eq(toy_memory().system_allocations, allocations);

@@ -16,7 +16,8 @@ static dg_expr summing_step(void *closure, dg_graph *graph, dg_pool *step, const
     dg_expr previous = dg_input(graph, DG_BATCH_SHAPE(rows->count, 1), tokens);
     state[0] = rows->step == 0 ? previous : dg_add(state[0], previous);
     if (rows->step == 2) {
-        ck_assert_mem_eq(rows->parents, ((int32_t[]){1, 1, 0}), 3 * sizeof(int32_t));
+        ck_assert(rows->count == 3 && rows->parents[0] == 1 && rows->parents[1] == 1 &&
+                  rows->parents[2] == 0);
         ck_assert_int_eq(dg_read(state[0], closure, 3), DG_OK);
     }
     return toy_chain_logits(&(toy_chain){4, probabilities}, rows);

@@ -1,6 +1,7 @@
 #include "tests/search/toy.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 enum { POSITION_COUNT = 17 };
 
@@ -9,7 +10,8 @@ dg_graph *toy_graph;
 static dg_model *toy_model;
 
 void toy_set_up(void) {
-    toy_context = dg_context_new(NULL, NULL);
+    const char *device = getenv("DYNGRAPH_TEST_DEVICE");
+    toy_context = dg_context_new(DG_CONTEXT_OPTIONS(.device = device ? device : "cpu"), NULL);
     toy_graph = dg_graph_new(toy_context, NULL);
     toy_model = NULL;
     ck_assert_ptr_nonnull(toy_graph);

@@ -11,7 +11,7 @@
 
 enum { TOY_MOST_SOURCES = 24, TOY_MOST_HYPOTHESES = 64, TOY_MOST_TOKENS = 32, TOY_END = 0 };
 
-/* A checked fixture: a context and a graph, for each test. */
+/* A checked fixture: a graph for each test, on $DYNGRAPH_TEST_DEVICE or else the CPU. */
 extern dg_context *toy_context;
 extern dg_graph *toy_graph;
 void toy_set_up(void);
