@@ -18,7 +18,7 @@ INLINE positions positions_of(const dg_attend *a, dg_rows table, int64_t size, i
 /* scores[p] = x . position p */
 static void match(float *scores, float *x, positions with) {
     dots d = {.depth = with.size,
-              .count = with.length,
+              .end = with.length,
               .w = with.first,
               .w_pitch = with.pitch,
               .w_panel = DG_PANEL,

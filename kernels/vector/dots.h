@@ -8,12 +8,12 @@
 #include "kernels/vector/layer.h"
 
 typedef struct {
-    int64_t depth, count;
-    const float *w; /* w(c, k) is w[c * w_pitch + k / DG_PANEL * w_panel + k % DG_PANEL]. */
+    int64_t depth;
+    int64_t first, end; /* The range of c. */
+    const float *w;     /* w(c, k) is w[c * w_pitch + k / DG_PANEL * w_panel + k % DG_PANEL]. */
     int64_t w_pitch, w_panel;
     dg_rows x, y, addend; /* The addend may be y or NULL. */
     int64_t x_offset;
-    uintptr_t lead; /* How many bytes beyond each read of w to prefetch. */
 } dots;
 
 void KERNEL(dots)(const dots *d, int64_t m);

@@ -118,6 +118,14 @@ INLINE vec v_each(float (*function)(float), vec x) {
     return x;
 }
 
+/* Stops the compiler from loading a vector again for each use, which would make a tile wait on its loads. */
+INLINE vec v_in_register(vec v) {
+#ifdef REGISTER_CONSTRAINT
+    __asm__("" : REGISTER_CONSTRAINT(v));
+#endif
+    return v;
+}
+
 /* Takes an integer, since the address may lie past the end of an array. */
 INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address); // NOLINT(performance-no-int-to-ptr)
@@ -129,6 +137,16 @@ INLINE int64_t smaller(int64_t a, int64_t b) {
 
 INLINE int64_t divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
+}
+
+/* Copies up to DG_PANEL floats, and pads them with zeros. */
+INLINE void pack_panel(float *to, const float *from, int64_t width) {
+    if (width >= DG_PANEL) {
+        UNROLL for (int j = 0; j < DG_PANEL; j += LANES) v_store(to + j, v_load(from + j));
+        return;
+    }
+    UNROLL for (int j = 0; j < DG_PANEL; j += LANES)
+        v_store(to + j, j < width ? v_get(from + j, (int)smaller(width - j, LANES)) : v_zero());
 }
 
 /* How much to take next, so that `left` goes in the fewest pieces of at most `limit`, and none is a sliver.

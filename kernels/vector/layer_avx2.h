@@ -5,6 +5,7 @@
 #include <immintrin.h>
 
 #define DG_VARIANT avx2
+#define REGISTER_CONSTRAINT "+x"
 enum { LANES = 8, REGISTERS = 16 };
 typedef float vec __attribute__((vector_size(32)));
 typedef __m256 v_mask;

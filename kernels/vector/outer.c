@@ -1,19 +1,20 @@
 /* Weight gradients: sums of outer products over the rows of a batch.
  *
- * One operand gives a tile its panels, and is the one along which the matrix is contiguous: dy if the matrix
- * is packed, x if it is plain. The other gives the scalars, in strips of up to TILE_ROWS. Both are copied to
- * workspace first, since rows lie anywhere, and often a power of two apart, where they would evict each
- * other. */
+ * A tile is a strip of scalars from one operand times a panel of the other, the one along which the matrix is
+ * contiguous: dy if the matrix is packed, x if it is plain. Both are copied to workspace first, since rows
+ * lie anywhere, and often a power of two apart, where they would evict each other. */
 #include "kernels/vector/flush.h"
 #include "kernels/vector/step.h"
-#include "kernels/vector/tile.h"
 
 enum {
+    STRIP = PANEL_VECTORS == 1                       ? 12
+            : REGISTERS * 3 / 4 / PANEL_VECTORS >= 6 ? 6
+                                                     : 2,
+    TILE_FLOATS = STRIP * DG_PANEL,
+    TILE_VECTORS = STRIP * PANEL_VECTORS,
     MOST_DEPTH = 384,   /* Batch rows at a time. */
-    MOST_SCALARS = 256, /* With that, the strips stay in L2. */
+    MOST_SCALARS = 264, /* With that, the strips stay in L2. */
     STEP_BAND = 256,    /* Rows of W whose gradient is held at once, when a batch is too deep for one pass. */
-    STEP_LEAD = 512,    /* Floats. */
-    STRIP_SLACK = 16,   /* Packing a strip writes whole quads. */
 };
 
 /* Columns [first, first + count) of a table of rows. */
@@ -26,12 +27,22 @@ typedef struct {
 typedef struct {
     float *data;
     int64_t scalar_pitch, panel_pitch;
-    const dg_step *step; /* If set, the sums go to the optimiser instead of being added. */
+    const stepper *stepper; /* If set, the sums go to the optimiser instead of being added. */
 } target;
 
+/* One panel against all the strips of a block. */
+typedef struct {
+    const float *strips; /* [strip][depth][STRIP] */
+    const float *panel;  /* [depth][DG_PANEL] */
+    int64_t depth, scalars, width;
+    int64_t first; /* Where the first sum belongs in the target. */
+    operand next;  /* The next panel's rows that are yet to be prefetched; its count is of rows. */
+    int64_t rows_per_strip;
+} pass;
+
 static int64_t packing_floats(int64_t m, int64_t scalars) {
-    int64_t strips = divide_up(smaller(scalars, MOST_SCALARS), TILE_ROWS);
-    int64_t floats = smaller(m, MOST_DEPTH) * (FULL_TILE_WIDTH + strips * TILE_ROWS) + STRIP_SLACK;
+    int64_t strips = divide_up(smaller(scalars, MOST_SCALARS), STRIP);
+    int64_t floats = smaller(m, MOST_DEPTH) * (DG_PANEL + strips * STRIP);
     return divide_up(floats, LINE_FLOATS) * LINE_FLOATS;
 }
 
@@ -43,79 +54,131 @@ size_t KERNEL(commit_workspace)(int64_t m, int64_t n, int64_t k) {
     return (size_t)(packing_floats(m, n > k ? n : k) + band_floats(m, n, k)) * sizeof(float) + LINE_BYTES;
 }
 
-/* Each strip becomes [depth][TILE_ROWS]. */
+/* The last strip is filled up with repeats, whose sums are dropped. */
 static void pack_strips(float *to, operand from, int64_t depth) {
-    enum { READ = (TILE_ROWS + 3) / 4 * 4 };
-    for (int64_t s = 0, size; s < from.count; s += size) {
-        size = share(from.count - s, TILE_ROWS);
-        if (s + READ <= from.count)
-            for (int64_t i = 0; i < depth; i++, to += TILE_ROWS)
-                memcpy(to, from.rows[i] + from.first + s, READ * sizeof *to);
-        else
-            for (int64_t i = 0; i < depth; i++, to += TILE_ROWS)
-                UNROLL for (int r = 0; r < TILE_ROWS; r++) to[r] =
-                    from.rows[i][from.first + s + smaller(r, size - 1)];
+    for (int64_t i = 0; i < depth; i++, to += STRIP) {
+        const float *row = from.rows[i] + from.first;
+        int64_t s = 0;
+        for (; s + STRIP <= from.count; s += STRIP) memcpy(to + s * depth, row + s, STRIP * sizeof *to);
+        if (s == from.count) continue;
+        UNROLL for (int r = 0; r < STRIP; r++) to[s * depth + r] = row[smaller(s + r, from.count - 1)];
     }
 }
 
-/* The sums pass through L1 on their way to the optimiser, whose prefetches land during the next tile. */
-INLINE void step_tile(const target *to, tile *t, int64_t first, int64_t size, int64_t width) {
-    int64_t panels = divide_up(width, DG_PANEL);
-    tile_run(t, size, panels * DG_PANEL);
-    for (int64_t p = 0; p < panels; p++, first += to->panel_pitch)
-        KERNEL(step_span)(to->step, first, t->y[0] + p * t->y_panel, size * DG_PANEL, first + STEP_LEAD);
+INLINE void begin_tile(vec *sums, pass *p) {
+    for (int64_t i = smaller(p->rows_per_strip, p->next.count); i > 0; i--)
+        prefetch((uintptr_t)(p->next.rows[--p->next.count] + p->next.first));
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[v] = v_zero();
 }
 
-/* Up to MOST_DEPTH rows and MOST_SCALARS scalars; `origin` is where their first element lies in the target.
- */
+INLINE void add_outer(vec *sums, const float *strip, const float *panel) {
+    UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) sums[v] =
+        v_fma(v_splat(strip[v / PANEL_VECTORS]), v_load(panel + v % PANEL_VECTORS * LANES), sums[v]);
+}
+
+INLINE void finish_tile(vec *sums, const float *strip, const float *panel, int64_t from, int64_t depth) {
+    _Pragma("GCC unroll 2") for (int64_t i = from; i < depth; i++)
+        add_outer(sums, strip + i * STRIP, panel + i * DG_PANEL);
+}
+
+INLINE void store_tile(float *to, const vec *sums) {
+    UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) v_store(to + v * LANES, sums[v]);
+}
+
+static void add_edge(float *to, int64_t pitch, const float *sums, int64_t scalars, int64_t width) {
+    for (int64_t s = 0; s < scalars; s++, sums += DG_PANEL)
+        EACH_VECTOR(width, v_add_to(to + s * pitch + j, v_load(sums + j), count));
+}
+
+static void plain_pass(const target *to, pass *p) {
+    _Alignas(LINE_BYTES) float stored[TILE_FLOATS];
+    const int64_t pitch = to->scalar_pitch;
+    for (int64_t s = 0; s < p->scalars; s += STRIP) {
+        int64_t first = p->first + s * pitch, scalars = smaller(STRIP, p->scalars - s);
+        vec sums[TILE_VECTORS];
+        begin_tile(sums, p);
+        finish_tile(sums, p->strips + s * p->depth, p->panel, 0, p->depth);
+        if (!to->stepper && scalars == STRIP && p->width == DG_PANEL) {
+            float *corner = to->data + first;
+            UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++)
+                v_add_to(corner + v / PANEL_VECTORS * pitch + v % PANEL_VECTORS * LANES, sums[v], LANES);
+            continue;
+        }
+        store_tile(stored, sums);
+        if (to->stepper)
+            KERNEL(step_span)(to->stepper, first, stored, scalars * DG_PANEL, first + STEP_LEAD);
+        else
+            add_edge(to->data + first, pitch, stored, scalars, p->width);
+    }
+}
+
+INLINE void adam_at(const stepper *s, const float *gradient, float *weights, float *means, float *squares,
+                    int64_t j) {
+    prefetch((uintptr_t)(weights + j) + STEP_LEAD * sizeof(float));
+    prefetch((uintptr_t)(means + j) + STEP_LEAD * sizeof(float));
+    prefetch((uintptr_t)(squares + j) + STEP_LEAD * sizeof(float));
+    adam_vector(s, v_load(gradient + j), weights + j, means + j, squares + j, LANES);
+}
+
+/* Adam waits on the divider and on memory, and a tile on the multipliers. So each tile's loop also steps the
+ * weights of the tile before it, a vector at a time. */
+static __attribute__((noinline)) void adam_pass(const stepper *s, pass *p) {
+    _Alignas(LINE_BYTES) float waiting[TILE_FLOATS];
+    float *weights = s->step->weights + p->first, *means = s->step->state[0] + p->first,
+          *squares = s->step->state[1] + p->first;
+    const float *panel = p->panel;
+    const int64_t depth = p->depth;
+    int64_t vectors = 0;
+    for (int64_t at = 0; at < p->scalars; at += STRIP) {
+        const float *strip = p->strips + at * depth;
+        vec sums[TILE_VECTORS];
+        begin_tile(sums, p);
+        int64_t together = smaller(depth, vectors);
+        for (int64_t i = 0; i < together; i++) {
+            adam_at(s, waiting, weights, means, squares, i * LANES);
+            add_outer(sums, strip + i * STRIP, panel + i * DG_PANEL);
+        }
+        for (int64_t i = together; i < vectors; i++) adam_at(s, waiting, weights, means, squares, i * LANES);
+        finish_tile(sums, strip, panel, together, depth);
+        store_tile(waiting, sums);
+        weights += vectors * LANES;
+        means += vectors * LANES;
+        squares += vectors * LANES;
+        vectors = smaller(STRIP, p->scalars - at) * PANEL_VECTORS;
+    }
+    for (int64_t i = 0; i < vectors; i++) adam_at(s, waiting, weights, means, squares, i * LANES);
+}
+
+/* Up to MOST_DEPTH rows and MOST_SCALARS scalars, whose first sum belongs at `origin` in the target. */
 static void add_block(const target *to, int64_t origin, operand scalars, operand panels, int64_t depth,
                       float *workspace) {
-    _Alignas(LINE_BYTES) float sums[FULL_TILE_WIDTH * TILE_ROWS];
-    float *strips = workspace + depth * FULL_TILE_WIDTH, *a[TILE_ROWS], *y[TILE_ROWS];
+    float *strips = workspace + depth * DG_PANEL;
     pack_strips(strips, scalars, depth);
-    for (int64_t r = 0; r < TILE_ROWS; r++) {
-        a[r] = strips + r;
-        y[r] = to->step ? sums + r * DG_PANEL : to->data + smaller(r, scalars.count - 1) * to->scalar_pitch;
-    }
-    tile t = {.depth = depth,
-              .a = a,
-              .a_step = TILE_ROWS,
-              .b = workspace,
-              .b_panel = depth * DG_PANEL,
-              .b_step = DG_PANEL,
-              .y = y,
-              .addend = to->step ? NULL : y,
-              .y_panel = to->step ? (int64_t)TILE_ROWS * DG_PANEL : to->panel_pitch,
-              .ahead = (uintptr_t)workspace};
-    int64_t rows_per_strip = divide_up(depth, divide_up(scalars.count, TILE_ROWS));
-
-    for (int64_t at = 0; at < panels.count; at += FULL_TILE_WIDTH) {
-        int64_t width = smaller(FULL_TILE_WIDTH, panels.count - at),
-                fetched = at + width < panels.count ? 0 : depth;
+    pass p = {.strips = strips,
+              .panel = workspace,
+              .depth = depth,
+              .scalars = scalars.count,
+              .first = origin,
+              .rows_per_strip = divide_up(depth, divide_up(scalars.count, STRIP))};
+    for (int64_t at = 0; at < panels.count; at += DG_PANEL, p.first += to->panel_pitch) {
+        int64_t left = panels.count - at;
         for (int64_t i = 0; i < depth; i++)
-            pack_panels(workspace + i * DG_PANEL, t.b_panel, panels.rows[i] + panels.first + at, width);
-        /* A packed matrix has room for whole panels; a plain one with this pitch has nothing else. */
-        int64_t stored = to->scalar_pitch == DG_PANEL ? divide_up(width, DG_PANEL) * DG_PANEL : width;
-        t.a_offset = 0;
-        for (int64_t s = 0, size; s < scalars.count; s += size, t.a_offset += depth * TILE_ROWS) {
-            size = share(scalars.count - s, TILE_ROWS);
-            for (int64_t end = smaller(fetched + rows_per_strip, depth); fetched < end; fetched++)
-                UNROLL for (uintptr_t p = 1; p <= FULL_TILE_PANELS; p++) prefetch(
-                    (uintptr_t)(panels.rows[fetched] + panels.first + at + width - 1) + p * LINE_BYTES);
-            int64_t first = origin + s * to->scalar_pitch + at / DG_PANEL * to->panel_pitch;
-            if (to->step) {
-                step_tile(to, &t, first, size, width);
-            } else {
-                t.y_offset = first;
-                tile_run(&t, size, stored);
-            }
-        }
+            pack_panel(workspace + i * DG_PANEL, panels.rows[i] + panels.first + at, left);
+        /* A packed matrix has room for whole panels, and a plain one with this pitch has nothing else. */
+        p.width = to->scalar_pitch == DG_PANEL ? DG_PANEL : smaller(left, DG_PANEL);
+        p.next = (operand){panels.rows, panels.first + at + smaller(left, DG_PANEL + DG_PANEL) - 1,
+                           left > DG_PANEL ? depth : 0};
+        if (to->stepper && to->stepper->step->rule == DG_RULE_ADAM)
+            adam_pass(to->stepper, &p);
+        else
+            plain_pass(to, &p);
     }
 }
 
 static void add_products(const target *to, operand scalars, operand panels, int64_t m, float *workspace) {
     for (int64_t s = 0, count; s < scalars.count; s += count) {
-        count = share(scalars.count - s, MOST_SCALARS);
+        count = smaller(scalars.count - s,
+                        share(divide_up(scalars.count - s, STRIP), MOST_SCALARS / STRIP) * STRIP);
         for (int64_t i = 0, depth; i < m; i += depth) {
             depth = share(m - i, MOST_DEPTH);
             add_block(to, s * to->scalar_pitch, (operand){scalars.rows + i, scalars.first + s, count},
@@ -138,14 +201,14 @@ void KERNEL(product_weight_gradient)(dg_call *call, const dg_matrix *dw, dg_rows
     flush_end(mode);
 }
 
-static void step_by_bands(const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x, int64_t m,
+static void step_by_bands(const stepper *s, const dg_matrix *w, dg_rows dy, dg_rows x, int64_t m,
                           float *workspace) {
     target band = {workspace + packing_floats(m, w->columns), DG_PANEL, w->columns * DG_PANEL, NULL};
     memset(band.data, 0, (size_t)band_floats(m, w->rows, w->columns) * sizeof(float));
     for (int64_t row = 0; row < w->rows; row += STEP_BAND) {
         int64_t rows = smaller(STEP_BAND, w->rows - row), first = row * w->columns;
         add_products(&band, (operand){x, 0, w->columns}, (operand){dy, row, rows}, m, workspace);
-        KERNEL(step_span)(step, first, band.data, band_floats(m, rows, w->columns), first + STEP_LEAD);
+        KERNEL(step_span)(s, first, band.data, band_floats(m, rows, w->columns), first + STEP_LEAD);
     }
 }
 
@@ -155,10 +218,11 @@ void KERNEL(product_step)(dg_call *call, const dg_step *step, const dg_matrix *w
     float *workspace = call->workspace(call, (size_t)floats * sizeof(float));
     if (!workspace) return;
     float_mode mode = flush_begin();
+    stepper s = stepper_for(step);
     if (m > MOST_DEPTH)
-        step_by_bands(step, w, dy, x, m, workspace);
+        step_by_bands(&s, w, dy, x, m, workspace);
     else
-        add_products(&(target){w->data, DG_PANEL, w->columns * DG_PANEL, step}, (operand){x, 0, w->columns},
+        add_products(&(target){w->data, DG_PANEL, w->columns * DG_PANEL, &s}, (operand){x, 0, w->columns},
                      (operand){dy, 0, w->rows}, m, workspace);
     flush_end(mode);
 }

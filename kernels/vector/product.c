@@ -42,11 +42,7 @@ INLINE void sweep(tile *t, dg_rows y, dg_rows a, dg_rows addend, int64_t m, int6
 }
 
 static void packed_product(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
-    tile t = {.depth = w->columns,
-              .a_step = 1,
-              .b_panel = w->columns * DG_PANEL,
-              .b_step = DG_PANEL,
-              .y_panel = DG_PANEL};
+    tile t = {.depth = w->columns, .b_panel = w->columns * DG_PANEL, .b_step = DG_PANEL};
     int64_t all_panels = divide_up(w->rows, DG_PANEL), most = panels_beside(share(m, TILE_ROWS));
     for (int64_t p = 0, panels; p < all_panels; p += panels) {
         panels = share(all_panels - p, most);
@@ -60,7 +56,7 @@ static void packed_product(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows add
 
 static void plain_product(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
     dots d = {.depth = w->columns,
-              .count = w->rows,
+              .end = w->rows,
               .w = w->data,
               .w_pitch = w->columns,
               .w_panel = DG_PANEL,
@@ -82,16 +78,18 @@ static int64_t band_from(const dg_matrix *w, int64_t first, int64_t limit) {
     return smaller(left, share(divide_up(left, DG_PANEL), limit / DG_PANEL) * DG_PANEL);
 }
 
-/* For few rows: dot products along the panels, with no rearranging. */
-static void input_gradient_by_dots(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
-    dots d = {.count = w->columns,
+/* For few rows or few columns: dot products along the panels, with no rearranging. */
+static void input_gradient_by_dots(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m,
+                                   int64_t first_column) {
+    dots d = {.first = first_column,
+              .end = w->columns,
               .w_pitch = DG_PANEL,
               .w_panel = w->columns * DG_PANEL,
               .x = dy,
               .y = dx,
               .addend = dx};
     for (; d.x_offset < w->rows; d.x_offset += d.depth) {
-        d.depth = band_from(w, d.x_offset, 2 * BAND);
+        d.depth = band_from(w, d.x_offset, m == 1 || w->columns < BAND ? 2 * BAND : BAND);
         d.w = w->data + d.x_offset * w->columns;
         KERNEL(dots)(&d, m);
     }
@@ -117,8 +115,9 @@ static void pack_block(float *to, const dg_matrix *w, int64_t row, int64_t depth
                        int64_t width) {
     if (!w->packed) {
         for (int64_t r = 0; r < depth; r++)
-            pack_panels(to + r * DG_PANEL, (int64_t)BAND * DG_PANEL,
-                        w->data + (row + r) * w->columns + column, width);
+            for (int64_t c = 0; c < width; c += DG_PANEL)
+                pack_panel(to + c * BAND + r * DG_PANEL, w->data + (row + r) * w->columns + column + c,
+                           width - c);
         return;
     }
     for (int64_t r = 0; r < depth; r += DG_PANEL)
@@ -138,18 +137,14 @@ static void pack_block(float *to, const dg_matrix *w, int64_t row, int64_t depth
 /* For many rows: each block of W is rearranged in L1, and then multiplied as in forward. A band is contiguous
  * in either layout, and the next is prefetched meanwhile. */
 static void input_gradient_by_blocks(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m,
-                                     int64_t first_column) {
+                                     int64_t first_column, int64_t end) {
     _Alignas(LINE_BYTES) float block[BAND * FULL_TILE_WIDTH];
-    tile t = {.a_step = 1,
-              .b = block,
-              .b_panel = (int64_t)BAND * DG_PANEL,
-              .b_step = DG_PANEL,
-              .y_panel = DG_PANEL};
+    tile t = {.b = block, .b_panel = (int64_t)BAND * DG_PANEL, .b_step = DG_PANEL};
     for (; t.a_offset < w->rows; t.a_offset += t.depth) {
         t.depth = band_from(w, t.a_offset, BAND);
         uintptr_t next_band = (uintptr_t)(w->data + (t.a_offset + t.depth) * w->columns);
-        for (t.y_offset = first_column; t.y_offset < w->columns; t.y_offset += FULL_TILE_WIDTH) {
-            int64_t width = smaller(FULL_TILE_WIDTH, w->columns - t.y_offset);
+        for (t.y_offset = first_column; t.y_offset < end; t.y_offset += FULL_TILE_WIDTH) {
+            int64_t width = smaller(FULL_TILE_WIDTH, end - t.y_offset);
             pack_block(block, w, t.a_offset, t.depth, t.y_offset, width);
             sweep(&t, dx, dy, dx, m, width, next_band + (uintptr_t)(t.y_offset * t.depth) * sizeof(float));
         }
@@ -160,12 +155,10 @@ static void input_gradient_by_blocks(const dg_matrix *w, dg_rows dx, dg_rows dy,
  */
 static int64_t input_gradient_in_place(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
     tile t = {.a = dy,
-              .a_step = 1,
               .b_panel = DG_PANEL,
               .b_step = w->columns,
               .y = dx,
               .addend = dx,
-              .y_panel = DG_PANEL,
               .ahead_step = (uintptr_t)w->columns * sizeof(float)};
     int64_t all_panels = w->columns / DG_PANEL;
     for (; t.a_offset < w->rows; t.a_offset += t.depth) {
@@ -183,14 +176,17 @@ static int64_t input_gradient_in_place(const dg_matrix *w, dg_rows dx, dg_rows d
 
 void KERNEL(product_input_gradient)(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
     if (w->packed && m < FEWEST_ROWS_TO_TRANSPOSE) {
-        input_gradient_by_dots(w, dx, dy, m);
+        input_gradient_by_dots(w, dx, dy, m, 0);
         return;
     }
     float_mode mode = flush_begin();
     int64_t done = !w->packed && m <= TILE_ROWS ? input_gradient_in_place(w, dx, dy, m) : 0;
-    for (int64_t i = 0, rows; i < m && done < w->columns; i += rows) {
+    int64_t sliver = w->packed && w->columns % DG_PANEL <= DG_PANEL / 2 ? w->columns % DG_PANEL : 0;
+    int64_t end = w->columns - sliver;
+    for (int64_t i = 0, rows; i < m; i += rows) {
         rows = row_block(m - i, smaller(w->rows, BAND) + w->columns);
-        input_gradient_by_blocks(w, dx + i, dy + i, rows, done);
+        if (done < end) input_gradient_by_blocks(w, dx + i, dy + i, rows, done, end);
+        if (sliver) input_gradient_by_dots(w, dx + i, dy + i, rows, end);
     }
     flush_end(mode);
 }

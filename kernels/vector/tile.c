@@ -7,12 +7,12 @@ INLINE int64_t vector_at(int64_t v, int64_t panel_pitch) {
 
 INLINE void store_sums(const tile *t, int rows, int vectors, vec sums[][TILE_PANELS * PANEL_VECTORS]) {
     dg_rows y = t->y, addend = t->addend;
-    int64_t offset = t->y_offset, y_panel = t->y_panel;
+    int64_t offset = t->y_offset;
     if (addend) {
         UNROLL for (int r = 0; r < rows; r++) {
             float *to = y[r] + offset, *from = addend[r] + offset;
             UNROLL for (int v = 0; v < vectors; v++) {
-                int64_t at = vector_at(v, y_panel);
+                int64_t at = vector_at(v, DG_PANEL);
                 v_store(to + at, sums[r][v] + v_load(from + at));
             }
         }
@@ -20,7 +20,7 @@ INLINE void store_sums(const tile *t, int rows, int vectors, vec sums[][TILE_PAN
     }
     UNROLL for (int r = 0; r < rows; r++) {
         float *to = y[r] + offset;
-        UNROLL for (int v = 0; v < vectors; v++) v_store(to + vector_at(v, y_panel), sums[r][v]);
+        UNROLL for (int v = 0; v < vectors; v++) v_store(to + vector_at(v, DG_PANEL), sums[r][v]);
     }
 }
 
@@ -44,16 +44,15 @@ INLINE void multiply(const tile *t, int rows, int panels) {
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = v_zero();
     }
 
-    const int64_t a_step = t->a_step, b_step = t->b_step, b_panel = t->b_panel;
-    int64_t k = t->a_offset, end = k + t->depth * a_step, b_at = 0;
+    const int64_t b_step = t->b_step, b_panel = t->b_panel;
+    int64_t k = t->a_offset, end = k + t->depth, b_at = 0;
     uintptr_t ahead = t->ahead;
     do {
         UNROLL for (int p = 0; p < panels; p++) prefetch(ahead + (uintptr_t)(p * b_panel) * sizeof(float));
         add_step(sums, rows, vectors, a, k, t->b + b_at, b_panel);
         ahead += t->ahead_step;
         b_at += b_step;
-        k += a_step;
-    } while (k != end);
+    } while (++k != end);
     store_sums(t, rows, vectors, sums);
 }
 

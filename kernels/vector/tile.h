@@ -1,6 +1,6 @@
-/* The register tile behind most products. It multiplies a few rows of scalars by a few panels of DG_PANEL
- * floats: y[row][panel] = sum over k of a[row][k] b[panel][k]  (+ addend[row][panel]) Each sum runs over k in
- * order, whatever the tile's size, so a row's bits do not depend on its neighbours. */
+/* The register tile behind y = W x and its input gradient. It multiplies a few rows of scalars by a few
+ * panels of DG_PANEL floats: y[row][panel] = sum over k of a[row][k] b[panel][k]  (+ addend[row][panel]) Each
+ * sum runs over k in order, whatever the tile's size, so a row's bits do not depend on its neighbours. */
 #ifndef DG_KERNELS_VECTOR_TILE_H
 #define DG_KERNELS_VECTOR_TILE_H
 
@@ -21,13 +21,13 @@ enum { FULL_TILE_PANELS = PANELS_BESIDE(TILE_ROWS), FULL_TILE_WIDTH = FULL_TILE_
 /* Offsets and steps count floats. */
 typedef struct {
     int64_t depth;
-    dg_rows a; /* a[row][a_offset + k * a_step] */
-    int64_t a_offset, a_step;
+    dg_rows a; /* a[row][a_offset + k] */
+    int64_t a_offset;
     const float *b; /* b[panel * b_panel + k * b_step], with a whole DG_PANEL readable there. */
     int64_t b_panel, b_step;
     dg_rows y,
-        addend; /* y[row][y_offset + panel * y_panel]. The addend is laid out alike, and may be y or NULL. */
-    int64_t y_offset, y_panel;
+        addend; /* y[row][y_offset + panel * DG_PANEL]. The addend is laid out alike, and may be y or NULL. */
+    int64_t y_offset;
     /* What to prefetch: an address for the first panel, and the bytes that it moves for each k. */
     uintptr_t ahead, ahead_step;
 } tile;
@@ -36,7 +36,7 @@ typedef void tile_function(const tile *t);
 /* By rows - 1 and panels - 1, up to PANELS_BESIDE(rows). */
 extern tile_function *const KERNEL(tiles)[6][TILE_PANELS];
 
-/* As tile_run, where the last panel is partial; y_panel must be DG_PANEL. */
+/* As tile_run, where the last panel is partial. */
 void KERNEL(tile_ragged)(tile *t, int64_t rows, int64_t width);
 
 INLINE void tile_run(tile *t, int64_t rows, int64_t width) {
@@ -51,15 +51,6 @@ INLINE int64_t panels_beside(int64_t rows) {
     static const int8_t panels[] = {PANELS_BESIDE(1), PANELS_BESIDE(2), PANELS_BESIDE(3),
                                     PANELS_BESIDE(4), PANELS_BESIDE(5), PANELS_BESIDE(6)};
     return panels[smaller(rows, TILE_ROWS) - 1];
-}
-
-/* Copies `width` floats, and pads the last panel with zeros. */
-INLINE void pack_panels(float *to, int64_t panel_pitch, const float *from, int64_t width) {
-    for (; width >= DG_PANEL; width -= DG_PANEL, from += DG_PANEL, to += panel_pitch)
-        UNROLL for (int j = 0; j < DG_PANEL; j += LANES) v_store(to + j, v_load(from + j));
-    if (width == 0) return;
-    UNROLL for (int j = 0; j < DG_PANEL; j += LANES)
-        v_store(to + j, j < width ? v_get(from + j, (int)smaller(width - j, LANES)) : v_zero());
 }
 
 #endif
