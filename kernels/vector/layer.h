@@ -1,6 +1,6 @@
 /* The thin layer over which the vector kernels are written once. `vec` is a compiler vector type of LANES
  * floats, so arithmetic uses plain operators. Each instruction set supplies:
- *   LANES, REGISTERS, vec, v_mask
+ *   LANES, REGISTERS, vec, v_mask, and optionally REGISTER_CONSTRAINT
  *   v_splat, v_fma, v_sqrt
  *   v_min(bound, x), v_max(bound, x)     NaN if x is
  *   v_less, v_at_most, v_equal           false for NaN

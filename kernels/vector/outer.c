@@ -65,24 +65,17 @@ static void pack_strips(float *to, operand from, int64_t depth) {
     }
 }
 
-INLINE void begin_tile(vec *sums, pass *p) {
+INLINE void multiply(vec *sums, const float *strip, const float *panel, int64_t depth) {
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[v] = v_zero();
+    for (int64_t i = 0; i < depth; i++, strip += STRIP, panel += DG_PANEL)
+        UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) sums[v] =
+            v_fma(v_splat(strip[v / PANEL_VECTORS]), v_load(panel + v % PANEL_VECTORS * LANES), sums[v]);
+}
+
+/* The next panel's rows are asked for a few at a time, so that they arrive during the arithmetic. */
+INLINE void prefetch_some(pass *p) {
     for (int64_t i = smaller(p->rows_per_strip, p->next.count); i > 0; i--)
         prefetch((uintptr_t)(p->next.rows[--p->next.count] + p->next.first));
-    UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[v] = v_zero();
-}
-
-INLINE void add_outer(vec *sums, const float *strip, const float *panel) {
-    UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) sums[v] =
-        v_fma(v_splat(strip[v / PANEL_VECTORS]), v_load(panel + v % PANEL_VECTORS * LANES), sums[v]);
-}
-
-INLINE void finish_tile(vec *sums, const float *strip, const float *panel, int64_t from, int64_t depth) {
-    _Pragma("GCC unroll 2") for (int64_t i = from; i < depth; i++)
-        add_outer(sums, strip + i * STRIP, panel + i * DG_PANEL);
-}
-
-INLINE void store_tile(float *to, const vec *sums) {
-    UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) v_store(to + v * LANES, sums[v]);
 }
 
 static void add_edge(float *to, int64_t pitch, const float *sums, int64_t scalars, int64_t width) {
@@ -90,63 +83,27 @@ static void add_edge(float *to, int64_t pitch, const float *sums, int64_t scalar
         EACH_VECTOR(width, v_add_to(to + s * pitch + j, v_load(sums + j), count));
 }
 
-static void plain_pass(const target *to, pass *p) {
+/* Sums for the optimiser pass through L1, and its prefetches land during the next tiles. */
+static void run_pass(const target *to, pass *p) {
     _Alignas(LINE_BYTES) float stored[TILE_FLOATS];
     const int64_t pitch = to->scalar_pitch;
     for (int64_t s = 0; s < p->scalars; s += STRIP) {
         int64_t first = p->first + s * pitch, scalars = smaller(STRIP, p->scalars - s);
         vec sums[TILE_VECTORS];
-        begin_tile(sums, p);
-        finish_tile(sums, p->strips + s * p->depth, p->panel, 0, p->depth);
+        prefetch_some(p);
+        multiply(sums, p->strips + s * p->depth, p->panel, p->depth);
         if (!to->stepper && scalars == STRIP && p->width == DG_PANEL) {
             float *corner = to->data + first;
             UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++)
                 v_add_to(corner + v / PANEL_VECTORS * pitch + v % PANEL_VECTORS * LANES, sums[v], LANES);
             continue;
         }
-        store_tile(stored, sums);
+        UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) v_store(stored + v * LANES, sums[v]);
         if (to->stepper)
             KERNEL(step_span)(to->stepper, first, stored, scalars * DG_PANEL, first + STEP_LEAD);
         else
             add_edge(to->data + first, pitch, stored, scalars, p->width);
     }
-}
-
-INLINE void adam_at(const stepper *s, const float *gradient, float *weights, float *means, float *squares,
-                    int64_t j) {
-    prefetch((uintptr_t)(weights + j) + STEP_LEAD * sizeof(float));
-    prefetch((uintptr_t)(means + j) + STEP_LEAD * sizeof(float));
-    prefetch((uintptr_t)(squares + j) + STEP_LEAD * sizeof(float));
-    adam_vector(s, v_load(gradient + j), weights + j, means + j, squares + j, LANES);
-}
-
-/* Adam waits on the divider and on memory, and a tile on the multipliers. So each tile's loop also steps the
- * weights of the tile before it, a vector at a time. */
-static __attribute__((noinline)) void adam_pass(const stepper *s, pass *p) {
-    _Alignas(LINE_BYTES) float waiting[TILE_FLOATS];
-    float *weights = s->step->weights + p->first, *means = s->step->state[0] + p->first,
-          *squares = s->step->state[1] + p->first;
-    const float *panel = p->panel;
-    const int64_t depth = p->depth;
-    int64_t vectors = 0;
-    for (int64_t at = 0; at < p->scalars; at += STRIP) {
-        const float *strip = p->strips + at * depth;
-        vec sums[TILE_VECTORS];
-        begin_tile(sums, p);
-        int64_t together = smaller(depth, vectors);
-        for (int64_t i = 0; i < together; i++) {
-            adam_at(s, waiting, weights, means, squares, i * LANES);
-            add_outer(sums, strip + i * STRIP, panel + i * DG_PANEL);
-        }
-        for (int64_t i = together; i < vectors; i++) adam_at(s, waiting, weights, means, squares, i * LANES);
-        finish_tile(sums, strip, panel, together, depth);
-        store_tile(waiting, sums);
-        weights += vectors * LANES;
-        means += vectors * LANES;
-        squares += vectors * LANES;
-        vectors = smaller(STRIP, p->scalars - at) * PANEL_VECTORS;
-    }
-    for (int64_t i = 0; i < vectors; i++) adam_at(s, waiting, weights, means, squares, i * LANES);
 }
 
 /* Up to MOST_DEPTH rows and MOST_SCALARS scalars, whose first sum belongs at `origin` in the target. */
@@ -168,10 +125,7 @@ static void add_block(const target *to, int64_t origin, operand scalars, operand
         p.width = to->scalar_pitch == DG_PANEL ? DG_PANEL : smaller(left, DG_PANEL);
         p.next = (operand){panels.rows, panels.first + at + smaller(left, DG_PANEL + DG_PANEL) - 1,
                            left > DG_PANEL ? depth : 0};
-        if (to->stepper && to->stepper->step->rule == DG_RULE_ADAM)
-            adam_pass(to->stepper, &p);
-        else
-            plain_pass(to, &p);
+        run_pass(to, &p);
     }
 }
 

@@ -8,6 +8,15 @@ INLINE int slots_of(dg_rule rule) {
     return rule == DG_RULE_SGD ? 0 : rule == DG_RULE_MOMENTUM ? 1 : 2;
 }
 
+INLINE void adam_vector(const stepper *s, vec g, float *weights, float *means, float *squares, int count) {
+    /* All loads come first: the three arrays often lie a multiple of 4 KiB apart, and then look like one. */
+    vec root = s->to_root * g, square = v_fma(root, root, s->beta2 * v_get(squares, count));
+    vec mean = v_fma(s->beta1, v_get(means, count), s->to_mean * g), kept = s->keep * v_get(weights, count);
+    v_put(squares, square, count);
+    v_put(means, mean, count);
+    v_put(weights, v_fma(s->adam_descent, mean / (v_sqrt(square) + s->epsilon), kept), count);
+}
+
 INLINE void step_vector(dg_rule rule, const stepper *s, vec g, float *weights, float *const *state, int64_t j,
                         int count) {
     switch (rule) {

@@ -35,15 +35,6 @@ INLINE stepper stepper_for(const dg_step *step) {
     };
 }
 
-INLINE void adam_vector(const stepper *s, vec g, float *weights, float *means, float *squares, int count) {
-    /* All loads come first: the three arrays often lie a multiple of 4 KiB apart, and then look like one. */
-    vec root = s->to_root * g, square = v_fma(root, root, s->beta2 * v_get(squares, count));
-    vec mean = v_fma(s->beta1, v_get(means, count), s->to_mean * g), kept = s->keep * v_get(weights, count);
-    v_put(squares, square, count);
-    v_put(means, mean, count);
-    v_put(weights, v_fma(s->adam_descent, mean / (v_sqrt(square) + s->epsilon), kept), count);
-}
-
 /* Steps the n weights from index `first`, and zeroes the n floats at `gradient`. It prefetches the weights
  * and state from index `next`. */
 void KERNEL(step_span)(const stepper *s, int64_t first, float *gradient, int64_t n, int64_t next);
