@@ -12,7 +12,7 @@ awk -v work="$WORK" '
         if (text ~ /[ \n]main *\(/) printf "%s", text > (work "/" name ".c")
         else print FILENAME ":" start ": a fragment with no main, not compiled"
     }
-    inside { text = text $0 "\n" }' *.md docs/*.md
+    inside { text = text $0 "\n" }' README.md docs/*.md
 
 for source in "$WORK"/*.c; do
     program=$(basename "$source" .c)
