@@ -1,6 +1,6 @@
 #include "arena/cache.h"
 
-enum { NO_CLASS = -1, WORD_COUNT = DG_CLASS_COUNT / 64, PROBE_LIMIT = 8 };
+enum { NO_CLASS = -1, WORD_COUNT = DG_CLASS_COUNT / 64, PROBE_LIMIT = 32 };
 
 static int highest_bit(uint64_t word) {
     return 63 - __builtin_clzll(word);
@@ -51,17 +51,29 @@ void dg_cache_put(dg_chunk_cache *cache, dg_chunk *chunk) {
 }
 
 /* Chunks have their class's least size unless they were shrunk to fit, so the first nearly always decides. */
-static dg_chunk *take_from_class(dg_chunk_cache *cache, int index, size_t least, size_t most) {
+static dg_chunk *take_returned_by(dg_chunk_cache *cache, int index, size_t least, size_t most,
+                                  uint64_t time) {
     if (index == NO_CLASS) return NULL;
     dg_chunk **link = &cache->classes[index];
     for (int probes = 0; *link && probes < PROBE_LIMIT; probes++, link = &(*link)->next) {
         dg_chunk *chunk = *link;
-        if (chunk->size < least || chunk->size > most) continue;
+        if (chunk->size < least || chunk->size > most || chunk->returned_at > time) continue;
         *link = chunk->next;
         if (!cache->classes[index]) cache->occupied[index / 64] &= ~((uint64_t)1 << (index % 64));
         return chunk;
     }
     return NULL;
+}
+
+static dg_chunk *take_from_class(dg_chunk_cache *cache, int index, size_t least, size_t most) {
+    return take_returned_by(cache, index, least, most, UINT64_MAX);
+}
+
+dg_chunk *dg_cache_take_idle(dg_chunk_cache *cache, size_t least, size_t most, uint64_t time) {
+    dg_chunk *chunk = NULL;
+    for (int index = class_of(most); !chunk && index >= class_of(least); index--)
+        chunk = take_returned_by(cache, index, least, most, time);
+    return chunk;
 }
 
 dg_chunk *dg_cache_take(dg_chunk_cache *cache, size_t least, size_t preferred, size_t most) {

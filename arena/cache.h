@@ -10,7 +10,8 @@ typedef struct dg_chunk {
     struct dg_chunk *next;
     char *start;
     size_t size;
-    void *owner; /* The stream that may still be using it, or NULL. */
+    void *owner;          /* The stream that may still be using it, or NULL. */
+    uint64_t returned_at; /* The arena's count of returns when it was cached. */
 } dg_chunk;
 
 /* Eight classes to each power of two. Sizes below are at least 8, and at most DG_LARGEST_REQUEST or little
@@ -32,6 +33,8 @@ void dg_cache_put(dg_chunk_cache *cache, dg_chunk *chunk);
 dg_chunk *dg_cache_take(dg_chunk_cache *cache, size_t least, size_t preferred, size_t most);
 /* The same, for the largest from the classes that begin at a power of two. */
 dg_chunk *dg_cache_take_power_of_two(dg_chunk_cache *cache, size_t least, size_t most);
+/* The same, for the largest that was returned no later than `time`. */
+dg_chunk *dg_cache_take_idle(dg_chunk_cache *cache, size_t least, size_t most, uint64_t time);
 /* Removes a chunk of the largest class; NULL if the cache is empty. */
 dg_chunk *dg_cache_take_largest(dg_chunk_cache *cache);
 void dg_cache_forget_owner(dg_chunk_cache *cache, const void *owner);

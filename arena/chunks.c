@@ -12,6 +12,7 @@ enum {
      * chunks shrink, and the unused end of one does not cause the refusal of the next. */
     SPARE_SHARE = 8,
     CACHE_ALLOWANCE = 256 << 10,
+    RECENT_RETURNS = 8, /* More than a round of a decoding loop makes. */
     NAN_BYTE = 0xFF,
 };
 
@@ -43,16 +44,36 @@ static size_t cache_bound(const dg_arena *arena, size_t growth) {
     return 2 * dg_size_max(arena->highest_working, working) + CACHE_ALLOWANCE - working;
 }
 
-static dg_chunk *take_cached(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
-    dg_arena *arena = heap->pool->arena;
-    dg_depot *depot = arena->depots[heap->space];
+/* Whether the heap is growing slowly while other pools go round a loop, as a search's history does. Chunks
+ * cached lately are then only between two rounds, and taking one would make the loop allocate. */
+static bool should_spare_recent(const dg_heap *heap, size_t bytes) {
+    const dg_arena *arena = heap->pool->arena;
+    bool affordable =
+        !arena->stats.limit || arena->stats.reserved + bytes + sizeof(dg_chunk) <= arena->stats.limit;
+    return heap->chunks && affordable && arena->returns - heap->grown_at >= RECENT_RETURNS;
+}
+
+static dg_chunk *find_cached(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
+    const dg_arena *arena = heap->pool->arena;
+    dg_chunk_cache *cache = &arena->depots[heap->space]->cache;
     /* A chunk that is too large is still better than releasing one to allocate another. */
     bool full = arena->stats.cached > cache_bound(arena, request->fresh);
     size_t most = full ? allowed : dg_size_min(request->most, allowed);
-    size_t largest_window = dg_size_min(request->preferred, most);
-    dg_chunk *chunk =
-        request->shared ? dg_cache_take_power_of_two(&depot->cache, request->least, largest_window) : NULL;
-    if (!chunk) chunk = dg_cache_take(&depot->cache, request->least, request->preferred, most);
+    size_t wanted = dg_size_min(request->preferred, most);
+    dg_chunk *chunk = NULL;
+    if (!full && should_spare_recent(heap, request->fresh)) {
+        uint64_t time = arena->returns - RECENT_RETURNS;
+        chunk = dg_cache_take_idle(cache, request->least, wanted, time);
+        return chunk ? chunk : dg_cache_take_idle(cache, request->least, most, time);
+    }
+    if (request->shared) chunk = dg_cache_take_power_of_two(cache, request->least, wanted);
+    return chunk ? chunk : dg_cache_take(cache, request->least, request->preferred, most);
+}
+
+static dg_chunk *take_cached(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
+    dg_arena *arena = heap->pool->arena;
+    const dg_depot *depot = arena->depots[heap->space];
+    dg_chunk *chunk = find_cached(heap, request, allowed);
     if (!chunk) return NULL;
     if (chunk->owner != heap->pool->owner) dg_chunk_fence(depot, chunk);
     dg_budget_reuse(arena, chunk->size + sizeof *chunk);
@@ -97,6 +118,7 @@ static void attach(dg_heap *heap, dg_chunk *chunk) {
     chunk->owner = pool->owner;
     chunk->next = heap->chunks;
     heap->chunks = chunk;
+    heap->grown_at = pool->arena->returns;
     pool->reserved += chunk->size;
     pool->peak_reserved = dg_size_max(pool->peak_reserved, pool->reserved);
     if (heap->exact) return;
@@ -151,6 +173,7 @@ static void detach_all(dg_arena *arena, dg_heap *heap) {
         } else {
             arena->working -= chunk->size;
             arena->stats.cached += chunk->size + sizeof *chunk;
+            chunk->returned_at = arena->returns;
             dg_cache_put(&depot->cache, chunk);
         }
     }
@@ -163,5 +186,6 @@ void dg_chunks_return(dg_arena_pool *pool) {
     pthread_mutex_lock(&arena->lock);
     for (int space = 0; space < DG_SPACE_COUNT; space++) detach_all(arena, &pool->heaps[space]);
     pool->reserved = 0;
+    arena->returns++;
     pthread_mutex_unlock(&arena->lock);
 }

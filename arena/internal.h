@@ -20,6 +20,7 @@ struct dg_arena {
     dg_arena_stats stats;
     /* Bytes of the chunks in pools that use the cache: now, and at most since the last trim. */
     size_t working, highest_working;
+    uint64_t returns; /* Times that a pool has given its chunks back. */
     dg_arena_pool *oldest, *newest;
     dg_arena_pool *spare_pools; /* Freed, and counted as cached. */
     dg_depot host, device;

@@ -16,6 +16,7 @@ typedef struct {
      */
     dg_arena_window window;
     dg_chunk *chunks;
+    uint64_t grown_at;         /* The arena's count of returns when the last chunk was added. */
     size_t live, highest_live; /* Bytes handed out since the last clear, and the most before any clear. */
 } dg_heap;
 

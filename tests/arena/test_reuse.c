@@ -57,6 +57,29 @@ START_TEST(a_decoding_loop_reserves_little_and_then_stops_allocating) {
 }
 END_TEST
 
+static uint64_t allocations_beside(const dg_arena_pool *other) {
+    return stats().system_allocations - dg_arena_pool_get_stats(other).system_allocations;
+}
+
+START_TEST(a_slowly_growing_pool_leaves_a_loop_its_chunks) {
+    dg_arena_pool *state[] = {new_pool(arena, "a"), new_pool(arena, "b")};
+    for (int run = 0; run < 2; run++) {
+        dg_arena_pool *history = new_pool(arena, "history");
+        uint64_t warm = 0;
+        for (int t = 0; t < 1000; t++) {
+            if (t == 10) warm = allocations_beside(history);
+            must_alloc(history, DG_RECORDS, 320);
+            beam_step(5, state[t % 2], state[(t + 1) % 2]);
+        }
+        ck_assert_uint_eq(allocations_beside(history), warm);
+        ck_assert_int_eq(dg_arena_pool_get_stats(history).system_allocations > 0, run == 0);
+        dg_arena_pool_free(history);
+    }
+    dg_arena_pool_free(state[0]);
+    dg_arena_pool_free(state[1]);
+}
+END_TEST
+
 static void sentence(size_t words) {
     for (size_t i = 0; i < words * 6; i++) add_node(pool, 512 << i % 3);
     add_node(pool, words * 2048);
@@ -159,6 +182,7 @@ END_TEST
 const char *add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_loop_test(tests, a_decoding_loop_reserves_little_and_then_stops_allocating, 0, 4);
+    tcase_add_test(tests, a_slowly_growing_pool_leaves_a_loop_its_chunks);
     tcase_add_loop_test(tests, sentences_of_varying_length_stop_allocating, 0, 4);
     tcase_add_test(tests, the_cache_stays_in_proportion_under_ever_growing_requests);
     tcase_add_test(tests, a_large_pool_takes_few_chunks_and_reuses_them_all);
