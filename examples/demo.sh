@@ -33,7 +33,7 @@ cut -f 1 "$work/sample.tsv" | "$dyngraph" decode "$work/cmudict.safetensors" >"$
 paste "$work/sample.tsv" "$work/sample.out" |
     awk -F '\t' '{ printf "  %-16s %-32s %s\n", $1, $3, $2 == $3 ? "" : "dictionary: " $2 }'
 
-printf '\nAll of them, with beam 5 in 1 MiB: the errors in percent, and the pools\n'
-"$dyngraph" eval "$work/cmudict.safetensors" "$work/test.tsv" --beam 5 --memory 1M --pools 2>&1
+printf '\nAll of them, with beam 5 in 4 MiB: the errors in percent, and the pools\n'
+"$dyngraph" eval "$work/cmudict.safetensors" "$work/test.tsv" --beam 5 --memory 4M --pools 2>&1
 
 printf '\nTry it: echo dyngraph | %s decode %s --nbest 3\n' "$dyngraph" "$work/cmudict.safetensors"

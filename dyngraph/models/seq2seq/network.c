@@ -5,8 +5,8 @@
 /* The decoder's state, as a search holds it. */
 enum { STATE_H, STATE_C, STATE_COUNT };
 
-/* Sides with few symbols, such as letters or phones, need no wider embeddings than this. */
-enum { SMALL_ALPHABET = 256, NARROW_EMBEDDING = 32 };
+/* Enough for a small alphabet. */
+enum { NARROW_EMBEDDING = 32 };
 
 static int64_t embedding_width(const blueprint *plan, seq2seq_side side) {
     if (setting_on(&plan->config, "embedding")) return setting_integer(&plan->config, "embedding");

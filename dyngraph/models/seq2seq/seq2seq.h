@@ -9,6 +9,8 @@ extern const task seq2seq_task;
 /* The two vocabularies, and the ids that both reserve. The end token also starts the decoder. */
 typedef enum { SOURCE_SIDE, TARGET_SIDE, SIDE_COUNT } seq2seq_side;
 enum { SEQ2SEQ_UNKNOWN, SEQ2SEQ_END, SEQ2SEQ_RESERVED };
+/* A vocabulary of at most this many is taken to be letters or phones rather than words. */
+enum { SMALL_ALPHABET = 256 };
 
 typedef struct {
     const int32_t *ids;

@@ -22,14 +22,17 @@ static const flag train_flags[] = {
 
 static const flag decode_flags[] = {SEARCH_FLAGS, {0}};
 
+/* The hidden widths are for targets of a small alphabet, and of words. */
 static const struct {
     size_t fewer_pairs_than;
-    double hidden, batch_size, epochs;
+    double hidden_for_symbols, hidden_for_words, batch_size, epochs;
 } sizes[] = {
-    {10000, 128, 16, 30},
-    {50000, 192, 32, 12},
-    {SIZE_MAX, 192, 64, 8},
+    {10000, 128, 128, 32, 30},
+    {50000, 128, 256, 64, 12},
+    {SIZE_MAX, 128, 256, 128, 8},
 };
+
+static const double HIGHEST_RATE = 0.008;
 
 /* A pair's first few target tokens say little about the ratio, and the search allows as many besides. */
 static double longest_ratio(const corpus *examples) {
@@ -42,20 +45,28 @@ static double longest_ratio(const corpus *examples) {
     return ceil(1.5 * ratio);
 }
 
+/* Dropout pays only where the network could learn the corpus by heart. */
+static double suitable_dropout(const blueprint *plan, const corpus *examples) {
+    double hidden = setting_number(&plan->config, "hidden");
+    double rows = vocabulary_size(&plan->vocabularies[SOURCE_SIDE]) +
+                  2.0 * vocabulary_size(&plan->vocabularies[TARGET_SIDE]);
+    double rough_weights = hidden * (12 * hidden + rows);
+    double per_token = rough_weights / (double)corpus_predictions(examples);
+    if (per_token < 1) return 0;
+    return per_token < 4 ? 0.15 : 0.3;
+}
+
 static void choose_defaults(blueprint *plan, const corpus *examples) {
     settings *config = &plan->config;
     size_t row = 0;
     while (examples->count >= sizes[row].fewer_pairs_than) row++;
-    settings_suggest(config, "hidden", sizes[row].hidden);
+    bool symbols = vocabulary_size(&plan->vocabularies[TARGET_SIDE]) <= SMALL_ALPHABET;
+    settings_suggest(config, "hidden", symbols ? sizes[row].hidden_for_symbols : sizes[row].hidden_for_words);
     settings_suggest(config, "batch-size", sizes[row].batch_size);
     settings_suggest(config, "epochs", sizes[row].epochs);
+    settings_suggest(config, "learning-rate", fmin(HIGHEST_RATE, 1 / setting_number(config, "hidden")));
+    settings_suggest(config, "dropout", suitable_dropout(plan, examples));
     settings_suggest(config, "length-ratio", longest_ratio(examples));
-
-    double hidden = setting_number(config, "hidden");
-    double words = vocabulary_size(&plan->vocabularies[SOURCE_SIDE]) +
-                   2.0 * vocabulary_size(&plan->vocabularies[TARGET_SIDE]);
-    double weights_per_token = hidden * (14 * hidden + words) / (double)corpus_predictions(examples);
-    settings_suggest(config, "dropout", weights_per_token < 1 ? 0 : weights_per_token < 4 ? 0.15 : 0.3);
 }
 
 const task seq2seq_task = {
