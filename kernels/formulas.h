@@ -1,5 +1,5 @@
-/* The element-wise formulas, written once for every instruction set and for CUDA. The includer provides a type
- * `vec` (on CUDA, float) on which + - * / work, with another `vec` or a float, and these:
+/* The element-wise formulas, written once for every instruction set and for CUDA. The includer provides a
+ * type `vec` (on CUDA, float) on which + - * / work, with another `vec` or a float, and these:
  *   v_splat, v_fma, v_sqrt, v_exp, v_log, v_tanh, v_sigmoid
  *   v_max(bound, x), v_min(bound, x)        NaN if x is
  *   v_less, v_at_most, v_equal, v_select    comparisons give what v_select(condition, yes, no) takes
