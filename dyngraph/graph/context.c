@@ -61,7 +61,7 @@ dg_context *dg_context_new(const dg_context_options *options, dg_error *error) {
     dg_context_options settings = *DG_CONTEXT_OPTIONS();
     dg_copy_sized(&settings, options);
     dg_context draft = {.checking = settings.checking, .references = 1};
-    if (open_device(&draft, &settings, error) != DG_OK || !draft.backend) return NULL;
+    if (open_device(&draft, &settings, error) != DG_OK) return NULL;
     draft.arena = new_arena(&draft, &settings, error);
     dg_context *context =
         draft.arena ? dg_context_new_object(&draft, "context", sizeof draft, &draft.memory, error) : NULL;
