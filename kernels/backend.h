@@ -97,6 +97,10 @@ typedef enum {
     DG_RULE_MOMENTUM, /* s0 = beta1 s0 - rate g;  w += s0 */
     DG_RULE_ADAM,     /* s0 = beta1 s0 + (1 - beta1) g;  s1 = beta2 s1 + (1 - beta2) g g;
                          w -= rate s0 / (sqrt(s1) + epsilon), with the bias correction already in the rate */
+    DG_RULE_ADAGRAD,  /* These four are in rules.h. */
+    DG_RULE_RMSPROP,
+    DG_RULE_ADADELTA,
+    DG_RULE_AMSGRAD,
 } dg_rule;
 
 /* One optimiser step: g is the gradient times `gradient_scale`, and afterwards w is multiplied by `keep`. */

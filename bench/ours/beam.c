@@ -69,7 +69,7 @@ static bool receive(void *closure, size_t source, const dg_search_result *result
 
 static bool set_up(bench *run) {
     decoder *net = run->state;
-    const dg_init wide = {DG_INIT_UNIFORM, 1};
+    const dg_init wide = DG_UNIFORM(-1, 1);
     net->words = dg_model_add_table(run->model, "words", DG_SHAPE(WORDS, EMBEDDING), wide);
     net->encoded = dg_model_add(run->model, "memory", DG_SHAPE(POSITIONS, HIDDEN), wide);
     net->lstm = dg_lstm_add(run->model, "lstm", EMBEDDING + HIDDEN, HIDDEN);

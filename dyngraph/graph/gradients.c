@@ -22,7 +22,7 @@ dg_gradients *dg_gradients_new(dg_model *model, dg_error *error) {
     gradients->count = model->count;
     float *block = NULL;
     if (dg_queue_open(&gradients->queue, model->queue.context, error) == DG_OK)
-        block = dg_model_new_block(model, &gradients->queue, "gradients", 1, &gradients->values, error);
+        block = dg_new_block(&gradients->queue, "gradients", model->block_floats, &gradients->values, error);
     if (!block) {
         dg_gradients_free(gradients);
         return NULL;
@@ -42,11 +42,7 @@ dg_gradients *dg_gradients_new(dg_model *model, dg_error *error) {
 void dg_gradients_free(dg_gradients *gradients) {
     if (!gradients) return;
     dg_model *model = gradients->model;
-    if (gradients->values) {
-        dg_queue_barrier(&gradients->queue);
-        dg_arena_pool_free(gradients->values);
-    }
-    dg_queue_close(&gradients->queue);
+    dg_close_block(&gradients->queue, gradients->values);
     dg_arena_pool_free(gradients->records);
     dg_model_release(model);
 }
@@ -57,15 +53,16 @@ void dg_gradient_forget(dg_gradient *gradient) {
     gradient->touched = false;
 }
 
+void dg_gradient_zero(dg_queue *queue, dg_gradient *gradient, const dg_param *param) {
+    if (gradient->touched || gradient->entry_count) dg_queue_fill(queue, gradient->values, 0, param->stored);
+    dg_gradient_forget(gradient);
+}
+
 void dg_gradients_zero(dg_gradients *gradients) {
     dg_queue *queue = &gradients->queue;
     dg_queue_barrier(queue);
-    for (size_t i = 0; i < gradients->count; i++) {
-        dg_gradient *gradient = &gradients->of[i];
-        if (gradient->touched || gradient->entry_count)
-            dg_queue_fill(queue, gradient->values, 0, gradients->model->params[i]->stored);
-        dg_gradient_forget(gradient);
-    }
+    for (size_t i = 0; i < gradients->count; i++)
+        dg_gradient_zero(queue, &gradients->of[i], gradients->model->params[i]);
     /* A failure of the device stays in the queue, for the next update or read to report. */
     dg_queue_barrier(queue);
 }

@@ -28,5 +28,6 @@ static inline void dg_gradient_touch_entry(dg_gradient *gradient, int32_t entry)
 
 /* Notes that the gradient is zero again. */
 void dg_gradient_forget(dg_gradient *gradient);
+void dg_gradient_zero(dg_queue *queue, dg_gradient *gradient, const dg_param *param);
 
 #endif

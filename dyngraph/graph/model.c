@@ -1,10 +1,11 @@
 #include "dyngraph/graph/model.h"
 
 #include <math.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { CACHE_LINE = 64, LINE_FLOATS = CACHE_LINE / sizeof(float) };
+enum { CACHE_LINE = 64 };
 
 dg_model *dg_model_new(dg_context *context, const char *name, uint64_t seed, dg_error *error) {
     if (!context || !name) {
@@ -66,6 +67,30 @@ static void *allocate(dg_model *model, dg_arena_pool *pool, dg_space space, size
     return memory;
 }
 
+void dg_model_fail(dg_model *model, dg_status status, const char *format, ...) {
+    if (!model || model->error.status != DG_OK) return;
+    va_list arguments;
+    va_start(arguments, format);
+    model->error.status = status;
+    (void)vsnprintf(model->error.message, sizeof model->error.message, format, arguments);
+    va_end(arguments);
+}
+
+static bool finish(dg_model *model) {
+    return dg_queue_finish(&model->queue, model->error.status == DG_OK ? &model->error : NULL) == DG_OK;
+}
+
+void *dg_model_alloc(dg_model *model, size_t bytes) {
+    void *memory = allocate(model, model->records, DG_RECORDS, bytes);
+    return finish(model) ? memory : NULL;
+}
+
+bool dg_model_set_initialising(dg_model *model, bool enabled) {
+    bool previous = !model->skips_initialising;
+    model->skips_initialising = !enabled;
+    return previous;
+}
+
 /* A panel's column is one cache line, so weights start on one. */
 static float *on_cache_line(char *memory) {
     return (float *)(memory + (-(uintptr_t)memory & (CACHE_LINE - 1)));
@@ -84,14 +109,13 @@ static bool make_room(dg_model *model) {
 
 static bool check_request(dg_model *model, const char *name, dg_shape shape, dg_init init, bool table) {
     dg_queue *queue = &model->queue;
-    if (!name || !*name) return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "a parameter needs a name");
     if (dg_model_find(model, name))
         return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "there is already a parameter \"%s\"", name);
     if (dg_shape_count(shape) < 0 || shape.batch != 1 ||
         (table && (shape.rank < 1 || shape.dims[0] > INT32_MAX)))
         return dg_queue_fail(queue, DG_ERROR_SHAPE, "%s \"%s\" cannot have shape %s",
                              table ? "table" : "parameter", name, DG_SHAPE_TEXT(shape));
-    if ((unsigned)init.kind > DG_INIT_NORMAL || isnan(init.scale))
+    if ((unsigned)init.kind > DG_INIT_SAXE || isnan(init.scale) || !isfinite(init.centre))
         return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "parameter \"%s\" has no valid initialiser", name);
     return true;
 }
@@ -121,15 +145,15 @@ static dg_param *new_param(dg_model *model, const char *name, dg_shape shape, bo
 
 static dg_param *add(dg_model *model, const char *name, dg_shape shape, dg_init init, bool table) {
     if (!model) return NULL;
+    char path[DG_MAX_NAME + 1];
+    if (!dg_model_path(model, name, path)) return NULL;
     dg_param *param = NULL;
-    if (check_request(model, name, shape, init, table) && make_room(model))
-        param = new_param(model, name, shape, table);
-    if (param) dg_param_initialise(param, init);
-    if (dg_queue_finish(&model->queue, model->error.status == DG_OK ? &model->error : NULL) != DG_OK ||
-        !param)
-        return NULL;
+    if (check_request(model, path, shape, init, table) && make_room(model))
+        param = new_param(model, path, shape, table);
+    if (param) dg_param_initialise(param, model->skips_initialising ? DG_ZEROS : init);
+    if (!finish(model) || !param) return NULL;
     model->params[model->count++] = param;
-    model->block_floats += (param->stored + LINE_FLOATS - 1) / LINE_FLOATS * LINE_FLOATS;
+    model->block_floats += dg_param_block_floats(param);
     return param;
 }
 
@@ -141,11 +165,10 @@ dg_param *dg_model_add_table(dg_model *model, const char *name, dg_shape shape, 
     return add(model, name, shape, init, true);
 }
 
-float *dg_model_new_block(const dg_model *model, dg_queue *queue, const char *name, int copies,
-                          dg_arena_pool **pool, dg_error *error) {
+float *dg_new_block(dg_queue *queue, const char *name, int64_t floats, dg_arena_pool **pool,
+                    dg_error *error) {
     *pool = dg_queue_new_pool(queue, name, true, error);
     if (!*pool) return NULL;
-    int64_t floats = model->block_floats * copies;
     dg_refusal refusal;
     char *memory = dg_arena_alloc(*pool, DG_VALUES, (size_t)floats * sizeof(float) + CACHE_LINE, &refusal);
     if (!memory) {
@@ -156,6 +179,14 @@ float *dg_model_new_block(const dg_model *model, dg_queue *queue, const char *na
     if (floats) dg_queue_fill(queue, block, 0, floats);
     dg_queue_barrier(queue);
     return dg_queue_finish(queue, error) == DG_OK ? block : NULL;
+}
+
+void dg_close_block(dg_queue *queue, dg_arena_pool *pool) {
+    if (pool) {
+        dg_queue_barrier(queue);
+        dg_arena_pool_free(pool);
+    }
+    dg_queue_close(queue);
 }
 
 const dg_error *dg_model_error(const dg_model *model) {

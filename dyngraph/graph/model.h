@@ -16,7 +16,9 @@ struct dg_param {
     int64_t stored; /* Floats in memory, padding included. */
     int64_t block_offset;
     dg_matrix matrix; /* The weights, with the first dimension as rows. */
-    bool table;
+    bool table, frozen;
+    /* If not 0, this and the parameters after it, so many in all, are one table to DyNet. */
+    int32_t series;
     uint64_t changed_at; /* By the context's clock; UINT64_MAX once the model is freed. */
 };
 
@@ -32,11 +34,25 @@ struct dg_model {
     size_t count, capacity;
     int64_t block_floats;
     uint64_t seed;
+    bool skips_initialising;
+    /* The open collections: their names, each followed by a slash; their number; and where each began. */
+    char prefix[DG_MAX_NAME + 1];
+    size_t depth, failed_depth; /* Those that could not be opened lie within the others. */
+    uint8_t starts[DG_MAX_NAME / 2];
     dg_error error;
 };
 
 dg_model *dg_model_retain(dg_model *model);
 void dg_model_release(dg_model *model);
+
+/* Keeps a failure to add to the model, if it is the first. */
+void dg_model_fail(dg_model *model, dg_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4), cold));
+/* `name` within the open collections; false, with the failure kept, if it is empty or too long. */
+bool dg_model_path(dg_model *model, const char *name, char path[DG_MAX_NAME + 1]);
+bool dg_path_is_in(const char *path, const char *collection);
+/* Host memory that lasts as long as the model; NULL, with the failure kept, if refused. */
+void *dg_model_alloc(dg_model *model, size_t bytes);
 
 /* Copies a row-major range out of, or into, device memory that is laid out as the parameter's weights are. */
 void dg_param_download(dg_queue *queue, const dg_param *param, const float *stored, size_t first,
@@ -47,9 +63,15 @@ void dg_param_upload(dg_queue *queue, const dg_param *param, float *stored, size
 /* Gives a new parameter its first values. */
 void dg_param_initialise(dg_param *param, dg_init init);
 
-/* A zeroed block in a new pool: `copies` runs of `block_floats`, in which each parameter has its
- * `block_offset`. */
-float *dg_model_new_block(const dg_model *model, dg_queue *queue, const char *name, int copies,
-                          dg_arena_pool **pool, dg_error *error);
+/* The floats that a parameter takes in a block, so that the next starts on a cache line. */
+static inline int64_t dg_param_block_floats(const dg_param *param) {
+    enum { LINE_FLOATS = 16 };
+    return (param->stored + LINE_FLOATS - 1) / LINE_FLOATS * LINE_FLOATS;
+}
+
+/* Zeroed floats in a new pool, for values that are laid out as weights are. */
+float *dg_new_block(dg_queue *queue, const char *name, int64_t floats, dg_arena_pool **pool, dg_error *error);
+/* Frees the pool, which may be NULL, once the work on it is done, and closes the queue. */
+void dg_close_block(dg_queue *queue, dg_arena_pool *pool);
 
 #endif

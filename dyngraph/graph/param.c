@@ -1,8 +1,5 @@
-/* A parameter's values: reading, writing and initialising them, whatever their layout. */
+/* A parameter's values: reading and writing them, whatever their layout. */
 #include "dyngraph/graph/model.h"
-#include "dyngraph/graph/random.h"
-
-#include <math.h>
 
 const char *dg_param_name(const dg_param *param) {
     return param->name;
@@ -81,38 +78,4 @@ dg_status dg_param_write(dg_param *param, size_t first, const float *values, siz
     dg_param_upload(queue, param, param->matrix.data, first, values, count);
     dg_queue_barrier(queue);
     return dg_queue_finish(queue, error);
-}
-
-static float glorot_bound(const dg_param *param) {
-    int first = param->table ? 1 : 0;
-    double sum = 0;
-    for (int i = first; i < param->shape.rank; i++) sum += (double)param->shape.dims[i];
-    return sum > 0 ? (float)sqrt(3.0 * (param->shape.rank - first) / sum) : 1;
-}
-
-static float draw(dg_init init, uint64_t bits) {
-    float uniform = ((float)(bits >> 41) + 0.5F) * 0x1p-23F;
-    if (init.kind != DG_INIT_NORMAL) return init.scale * (2 * uniform - 1);
-    float angle = (float)(bits & 0xffffff) * (float)(2 * M_PI * 0x1p-24);
-    return init.scale * sqrtf(-2 * logf(uniform)) * cosf(angle);
-}
-
-void dg_param_initialise(dg_param *param, dg_init init) {
-    enum { PIECE = 2048 };
-    dg_queue *queue = &param->model->queue;
-    bool padded = param->stored != param->count;
-    bool just_fill = init.kind == DG_INIT_CONSTANT && (!padded || init.scale == 0);
-    if (just_fill || padded)
-        dg_queue_fill(queue, param->matrix.data, just_fill ? init.scale : 0, param->stored);
-    if (init.kind == DG_INIT_GLOROT) init.scale *= glorot_bound(param);
-    uint64_t seed = dg_random_bits(param->model->seed, param->index);
-    for (size_t first = 0; !just_fill && first < (size_t)param->count; first += PIECE) {
-        float values[PIECE];
-        size_t count = (size_t)param->count - first < PIECE ? (size_t)param->count - first : PIECE;
-        for (size_t i = 0; i < count; i++)
-            values[i] =
-                init.kind == DG_INIT_CONSTANT ? init.scale : draw(init, dg_random_bits(seed, first + i));
-        dg_param_upload(queue, param, param->matrix.data, first, values, count);
-    }
-    dg_queue_barrier(queue);
 }

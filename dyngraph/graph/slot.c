@@ -26,6 +26,14 @@ static dg_slot *take_spare(dg_graph *graph) {
     return slot;
 }
 
+/* Nodes inherit the need for a gradient, so none is computed on the way to a frozen parameter. */
+static inline dg_node *follow_freezing(dg_slot *slot) {
+    dg_node *node = slot->node;
+    if (__builtin_expect(slot->param->frozen == ((node->flags & DG_NODE_NEEDS_GRADIENT) != 0), 0))
+        node->flags ^= DG_NODE_NEEDS_GRADIENT;
+    return node;
+}
+
 __attribute__((noinline)) static dg_node *new_slot(dg_graph *graph, dg_param *param, const char *user) {
     if (!param || param->model->queue.context != graph->queue.context) {
         dg_graph_fail(graph, DG_ERROR_ARGUMENT, "%s: %s", user,
@@ -48,12 +56,12 @@ __attribute__((noinline)) static dg_node *new_slot(dg_graph *graph, dg_param *pa
     slot->next_in_bucket = *bucket;
     slot->next = graph->slots;
     *bucket = graph->slots = slot;
-    return slot->node;
+    return follow_freezing(slot);
 }
 
 dg_node *dg_parameter_node(dg_graph *graph, dg_param *param, const char *user) {
     for (dg_slot *slot = param ? *bucket_of(graph, param) : NULL; slot; slot = slot->next_in_bucket)
-        if (slot->param == param) return slot->node;
+        if (slot->param == param) return follow_freezing(slot);
     return new_slot(graph, param, user);
 }
 
@@ -67,6 +75,7 @@ void dg_release_slots(dg_graph *graph, bool all) {
     for (dg_slot **link = &graph->slots; *link;) {
         dg_slot *slot = *link;
         if (!all && slot->param->model->weights) {
+            follow_freezing(slot);
             link = &slot->next;
             continue;
         }

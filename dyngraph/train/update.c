@@ -32,9 +32,11 @@ static bool check_request(const update *work) {
             "update: the trainer and the gradients must be for the same parameters of one model");
     if (!trainer->model->weights)
         return dg_queue_fail(work->queue, DG_ERROR_STALE, "update: the model has been freed");
-    float rate = trainer->options.learning_rate;
-    if (rate >= 0 && isfinite(rate)) return true;
-    return dg_queue_fail(work->queue, DG_ERROR_ARGUMENT, "update: the learning rate is %g", (double)rate);
+    const char *fault = dg_rate_fault(&trainer->options);
+    if (fault)
+        return dg_queue_fail(work->queue, DG_ERROR_ARGUMENT, "update: %s, and is %g", fault,
+                             (double)trainer->options.learning_rate);
+    return trainer->options.optimiser != DG_EG || dg_check_distributions(trainer, work->queue);
 }
 
 static void add_squares(dg_queue *queue, double *total, dg_rows rows, int64_t m, int64_t n) {
@@ -63,7 +65,9 @@ static bool measure(update *work) {
     if (!totals || !(work->found = dg_queue_scratch(queue, DG_RECORDS, bytes))) return false;
     dg_queue_fill(queue, (float *)totals, 0, (int64_t)(bytes / sizeof(float)));
     for (size_t i = 0; i < count; i++)
-        measure_stored(queue, &totals[i].stored, work->trainer->model->params[i], &work->gradients->of[i]);
+        if (dg_trains(work->trainer, i))
+            measure_stored(queue, &totals[i].stored, work->trainer->model->params[i],
+                           &work->gradients->of[i]);
     for (const dg_slot *slot = work->pass ? work->pass->slots : NULL; slot; slot = slot->next_in_pass) {
         const dg_deferred_rows *factors = &slot->products;
         if (!factors->count) continue;
@@ -118,7 +122,7 @@ static bool reserve_steps(const update *work) {
 static dg_step step_for(const dg_trainer *trainer, dg_step step, const dg_param *param) {
     step.weights = param->matrix.data;
     for (int i = 0; i < trainer->slots; i++)
-        step.state[i] = trainer->state + i * trainer->slot_floats + param->block_offset;
+        step.state[i] = trainer->state + i * trainer->slot_floats + trainer->offsets[param->index];
     return step;
 }
 
@@ -128,7 +132,9 @@ static void step_stored(const update *work, dg_step step, size_t index) {
     dg_gradient *gradient = &work->gradients->of[index];
     step = step_for(work->trainer, step, param);
     dg_queue_next_batch(queue);
-    if (steps_sparsely(work, index)) {
+    if (work->trainer->options.optimiser == DG_EG) {
+        dg_step_distributions(queue, step, param, gradient, steps_sparsely(work, index));
+    } else if (steps_sparsely(work, index)) {
         dg_unary decay = {DG_FN_SCALE_SHIFT, step.keep, 0};
         step.keep = 1;
         if (gradient->entry_count)
@@ -164,8 +170,13 @@ static void step_all(const update *work) {
     }
     double start = profiled ? dg_profile_now(profiled) : 0;
     for (size_t i = 0; i < trainer->count; i++) {
-        if (trainer->model->params[i]->changed_at != now) step_stored(work, step, i);
-        trainer->model->params[i]->changed_at = now;
+        dg_param *param = trainer->model->params[i];
+        if (dg_trains(trainer, i)) {
+            if (param->changed_at != now) step_stored(work, step, i);
+            param->changed_at = now;
+        } else if (param->frozen) {
+            dg_gradient_zero(queue, &work->gradients->of[i], param);
+        }
     }
     if (profiled) dg_profile_add(profiled, "step", "update", trainer->count, start);
     trainer->steps++;
@@ -183,7 +194,8 @@ dg_status dg_trainer_update(dg_trainer *trainer, dg_gradients *gradients, dg_err
 
 static bool can_step_from_factors(const update *work, const dg_slot *slot) {
     return slot->param->matrix.packed && work->queue->backend->product_step && !slot->node->gradient &&
-           !work->gradients->of[slot->param->index].touched;
+           !work->gradients->of[slot->param->index].touched && dg_trains(work->trainer, slot->param->index) &&
+           work->trainer->options.optimiser != DG_EG;
 }
 
 static bool settle_gradients(update *work) {

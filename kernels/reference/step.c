@@ -8,14 +8,37 @@ static double decay_and_add(const dg_step *step, int slot, int64_t index, double
     return *state;
 }
 
+static double mean_square(const dg_step *step, int slot, int64_t index, double x) {
+    return decay_and_add(step, slot, index, step->beta2, (1.0 - step->beta2) * x * x);
+}
+
+/* With an epsilon of 0, a weight that has had no gradient would get 0 / 0. */
+static double quotient(double a, double b) {
+    return a == 0 ? 0 : a / b;
+}
+
 static double change(const dg_step *step, int64_t index, double g) {
     switch (step->rule) {
     case DG_RULE_SGD: return -step->rate * g;
     case DG_RULE_MOMENTUM: return decay_and_add(step, 0, index, step->beta1, -step->rate * g);
-    case DG_RULE_ADAM: {
+    case DG_RULE_ADAGRAD:
+        return -step->rate * quotient(g, sqrt(decay_and_add(step, 0, index, 1, g * g) + step->epsilon));
+    case DG_RULE_RMSPROP:
+        return -step->rate * quotient(g, sqrt(mean_square(step, 0, index, g) + step->epsilon));
+    case DG_RULE_ADADELTA: {
+        double d = quotient(g * sqrt((double)step->state[1][index] + step->epsilon),
+                            sqrt(mean_square(step, 0, index, g) + step->epsilon));
+        mean_square(step, 1, index, d);
+        return -step->rate * d;
+    }
+    case DG_RULE_ADAM:
+    case DG_RULE_AMSGRAD: {
         double mean = decay_and_add(step, 0, index, step->beta1, (1.0 - step->beta1) * g);
-        double square = decay_and_add(step, 1, index, step->beta2, (1.0 - step->beta2) * g * g);
-        return mean == 0 ? 0 : -step->rate * mean / (sqrt(square) + step->epsilon);
+        double square = mean_square(step, 1, index, g);
+        if (step->rule == DG_RULE_AMSGRAD)
+            square = step->state[2][index] =
+                step->state[2][index] > square ? step->state[2][index] : (float)square;
+        return -step->rate * quotient(mean, sqrt(square) + step->epsilon);
     }
     }
     return NAN;

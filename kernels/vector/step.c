@@ -30,6 +30,7 @@ INLINE void step_vector(dg_rule rule, const stepper *s, vec g, float *weights, f
         break;
     }
     case DG_RULE_ADAM: adam_vector(s, g, weights + j, state[0] + j, state[1] + j, count); break;
+    default: break;
     }
 }
 
@@ -52,6 +53,7 @@ void KERNEL(step_span)(const stepper *s, int64_t first, float *gradient, int64_t
     case DG_RULE_SGD: span_by(DG_RULE_SGD, s, first, gradient, n, next); break;
     case DG_RULE_MOMENTUM: span_by(DG_RULE_MOMENTUM, s, first, gradient, n, next); break;
     case DG_RULE_ADAM: span_by(DG_RULE_ADAM, s, first, gradient, n, next); break;
+    default: KERNEL(step_by_formula)(s->step, first, gradient, n);
     }
 }
 

@@ -38,5 +38,7 @@ INLINE stepper stepper_for(const dg_step *step) {
 /* Steps the n weights from index `first`, and zeroes the n floats at `gradient`. It prefetches the weights
  * and state from index `next`. */
 void KERNEL(step_span)(const stepper *s, int64_t first, float *gradient, int64_t n, int64_t next);
+/* The same for the rules that have no loop of their own. */
+void KERNEL(step_by_formula)(const dg_step *step, int64_t first, float *gradient, int64_t n);
 
 #endif

@@ -267,7 +267,7 @@ static long peak_resident_kib(void) {
 
 START_TEST(a_large_model_is_never_held_twice) {
     dg_model *model = dg_model_new(context, "model", 1, NULL);
-    ck_assert_ptr_nonnull(dg_model_add(model, "w", DG_SHAPE(4096, 4096), (dg_init){DG_INIT_CONSTANT, 1}));
+    ck_assert_ptr_nonnull(dg_model_add(model, "w", DG_SHAPE(4096, 4096), DG_CONSTANT(1)));
     long resident = peak_resident_kib();
     size_t reserved = reserved_bytes();
     for (int round = 0; round < 10; round++) {

@@ -90,7 +90,7 @@ void scenario_product_weight_gradient(rig *r) {
 
 /* The weights and state are laid out like `w`. */
 static dg_step random_step(rig *r, const dg_matrix *w) {
-    dg_step step = {.rule = (dg_rule)(r->round % (DG_RULE_ADAM + 1)),
+    dg_step step = {.rule = (dg_rule)(r->round % (DG_RULE_AMSGRAD + 1)),
                     .rate = 0.25f,
                     .beta1 = 0.9f,
                     .beta2 = 0.99f,
@@ -98,12 +98,16 @@ static dg_step random_step(rig *r, const dg_matrix *w) {
     step.epsilon = rig_flip(r) ? 1e-2f : 0;
     step.keep = rig_flip(r) ? 1 : 0.95f;
     step.weights = matrix_data(r, w, RIG_CLOSE);
-    if (step.rule != DG_RULE_SGD) step.state[0] = matrix_data(r, w, RIG_CLOSE);
-    if (step.rule != DG_RULE_ADAM) return step;
-    step.state[1] = matrix_data(r, w, RIG_CLOSE);
-    float *squares = rig_host(r, step.state[1]);
-    for (int64_t j = 0; j < stored_floats(w); j++)
-        squares[j] = squares[j] == 0 ? 0 : 0.6f + 0.5f * squares[j];
+    /* A letter for each slot: m holds values of either sign, and s squares. */
+    static const char *const slots[] = {
+        [DG_RULE_SGD] = "",      [DG_RULE_MOMENTUM] = "m",  [DG_RULE_ADAM] = "ms",    [DG_RULE_ADAGRAD] = "s",
+        [DG_RULE_RMSPROP] = "s", [DG_RULE_ADADELTA] = "ss", [DG_RULE_AMSGRAD] = "mss"};
+    for (int slot = 0; slots[step.rule][slot]; slot++) {
+        step.state[slot] = matrix_data(r, w, RIG_CLOSE);
+        float *squares = rig_host(r, step.state[slot]);
+        for (int64_t j = 0; slots[step.rule][slot] == 's' && j < stored_floats(w); j++)
+            squares[j] = squares[j] == 0 ? 0 : 0.6f + 0.5f * squares[j];
+    }
     return step;
 }
 

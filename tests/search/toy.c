@@ -103,7 +103,7 @@ dg_search_model toy_chain_model(toy_chain *chain) {
 
 toy_network toy_network_new(int32_t vocabulary, int32_t width, const int32_t *lengths) {
     dg_model *model = toy_model = dg_model_new(toy_context, "toy", 3, NULL);
-    dg_init wide = {DG_INIT_NORMAL, 1};
+    dg_init wide = DG_NORMAL(0, 1);
     toy_network network = {.model = model, .vocabulary = vocabulary, .width = width, .lengths = lengths};
     network.positions = dg_model_add_table(model, "positions", DG_SHAPE(POSITION_COUNT, width), wide);
     network.words = dg_model_add_table(model, "words", DG_SHAPE(vocabulary, width), wide);

@@ -14,19 +14,32 @@ DG_API void dg_model_free(dg_model *model);
 DG_API dg_context *dg_model_context(const dg_model *model);
 
 typedef enum {
-    DG_INIT_GLOROT,   /* Uniform within scale * sqrt(3 * rank / sum of dimensions); for a table, of one entry.
-                       */
+    /* Uniform within scale * sqrt(3 * rank / sum of dimensions); for a table, of one entry. Rank 4 is taken
+     * as dg_conv2d's filters: within scale * sqrt(6 / ((out + in) * height * width)). */
+    DG_INIT_GLOROT,
     DG_INIT_CONSTANT, /* `scale` everywhere. */
-    DG_INIT_UNIFORM,  /* Within +-scale. */
-    DG_INIT_NORMAL,   /* With deviation `scale`. */
+    DG_INIT_UNIFORM,  /* Within `scale` of `centre`. */
+    DG_INIT_NORMAL,   /* With mean `centre` and deviation `scale`. */
+    /* These two take the first dimension as rows and the rest as columns. */
+    DG_INIT_IDENTITY, /* `scale` on the diagonal. */
+    DG_INIT_SAXE,     /* `scale` times a random matrix whose rows, or else columns, are orthonormal. */
 } dg_init_kind;
 
 typedef struct {
     dg_init_kind kind;
-    float scale;
+    float scale, centre;
 } dg_init;
-#define DG_GLOROT ((dg_init){DG_INIT_GLOROT, 1})
-#define DG_ZEROS ((dg_init){DG_INIT_CONSTANT, 0})
+#define DG_GLOROT ((dg_init){DG_INIT_GLOROT, 1, 0})
+#define DG_CONSTANT(value) ((dg_init){DG_INIT_CONSTANT, (value), 0})
+#define DG_ZEROS DG_CONSTANT(0)
+#define DG_UNIFORM(low, high) ((dg_init){DG_INIT_UNIFORM, ((high) - (low)) / 2.0F, ((high) + (low)) / 2.0F})
+#define DG_NORMAL(mean, deviation) ((dg_init){DG_INIT_NORMAL, (deviation), (mean)})
+#define DG_IDENTITY ((dg_init){DG_INIT_IDENTITY, 1, 0})
+#define DG_SAXE(gain) ((dg_init){DG_INIT_SAXE, (gain), 0})
+
+/* While this is off, new parameters are zero whatever their initialiser: for a model that is about to be
+ * loaded. Returns the previous setting. */
+DG_API bool dg_model_set_initialising(dg_model *model, bool enabled);
 
 /* A parameter belongs to its model. Names are unique, and copied. A weight is [out, in].
  * A failure gives NULL, and is kept by the model, so that a network can add everything and check once. */
@@ -36,10 +49,25 @@ DG_API dg_param *dg_model_add_table(dg_model *model, const char *name, dg_shape 
 /* The first failure to add to the model; its status is DG_OK if there is none. It belongs to the model. */
 DG_API const dg_error *dg_model_error(const dg_model *model);
 
+/* Names are paths of up to DG_MAX_NAME bytes, and a collection is all that lies under one: "encoder" holds
+ * "encoder" and "encoder/lstm/w". NULL and "" hold everything. Between these two calls, which nest, the names
+ * of new parameters begin with NAME/. */
+enum { DG_MAX_NAME = 255 };
+DG_API void dg_model_begin_collection(dg_model *model, const char *name);
+DG_API void dg_model_end_collection(dg_model *model);
+DG_API bool dg_param_is_in(const dg_param *param, const char *collection);
+
+/* A frozen parameter is a constant: it gets no gradient, nothing is computed for one, and trainers leave it
+ * alone. A change makes a new version; an expression of the parameter that is kept across it must be taken
+ * again, or its graph cleared. The second call returns how many parameters the collection holds. */
+DG_API void dg_param_set_frozen(dg_param *param, bool frozen);
+DG_API size_t dg_model_set_frozen(dg_model *model, const char *collection, bool frozen);
+DG_API bool dg_param_is_frozen(const dg_param *param);
+
 DG_API size_t dg_model_count(const dg_model *model);
 /* In order of creation; NULL past the last. */
 DG_API dg_param *dg_model_at(const dg_model *model, size_t index);
-/* NULL if there is none. */
+/* By its whole path; NULL if there is none. */
 DG_API dg_param *dg_model_find(const dg_model *model, const char *name);
 /* What the model's pool reserves. */
 DG_API size_t dg_model_bytes(const dg_model *model);

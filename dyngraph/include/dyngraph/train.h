@@ -1,4 +1,4 @@
-/* Optimisers. */
+/* Optimisers, their schedules, and averages of the weights. */
 #ifndef DYNGRAPH_TRAIN_H
 #define DYNGRAPH_TRAIN_H
 
@@ -8,26 +8,74 @@ DG_BEGIN_DECLARATIONS
 
 typedef struct dg_trainer dg_trainer;
 
-typedef enum { DG_SGD, DG_MOMENTUM, DG_ADAM } dg_optimiser;
+/* With the defaults that each gives to the settings it uses. */
+typedef enum {
+    DG_SGD,          /* learning_rate 0.1 */
+    DG_MOMENTUM,     /* learning_rate 0.01, beta1 0.9 */
+    DG_ADAM,         /* learning_rate 0.001, beta1 0.9, beta2 0.999, epsilon 1e-8 */
+    DG_ADAMW,        /* As DG_ADAM, with weight_decay 0.01 */
+    DG_AMSGRAD,      /* As DG_ADAM */
+    DG_ADAGRAD,      /* learning_rate 0.1, epsilon 1e-20 */
+    DG_ADADELTA,     /* learning_rate 1, beta2 0.95, epsilon 1e-6 */
+    DG_RMSPROP,      /* learning_rate 0.1, beta2 0.95, epsilon 1e-20 */
+    DG_CYCLICAL_SGD, /* DG_SGD under DG_SCHEDULE_CYCLICAL, with least_rate 0.01 and period 2000 */
+    /* Exponentiated gradient, for a model in which each parameter, and each entry of a table, is a
+     * probability distribution: learning_rate 0.1, beta1 0.9 */
+    DG_EG,
+} dg_optimiser;
+
+/* How the rate falls from learning_rate towards least_rate after the warm-up. */
+typedef enum {
+    DG_SCHEDULE_CONSTANT,
+    DG_SCHEDULE_LINEAR, /* These two reach least_rate after `period` steps, and stay there. */
+    DG_SCHEDULE_COSINE,
+    DG_SCHEDULE_STEPS,        /* Multiplied by gamma after every `period` steps. */
+    DG_SCHEDULE_EXPONENTIAL,  /* The same, smoothly. */
+    DG_SCHEDULE_INVERSE_TIME, /* Divided by 1 + steps / period. */
+    DG_SCHEDULE_INVERSE_ROOT, /* Divided by the root of that. */
+    /* Up from least_rate for `period` steps and down for as many, the height multiplied by gamma each step.
+     */
+    DG_SCHEDULE_CYCLICAL,
+} dg_schedule;
+
+/* For a setting that the optimiser is to choose. */
+#define DG_OWN_DEFAULT (-0x1p127F)
 
 typedef struct {
     size_t size;
     dg_optimiser optimiser;
     float learning_rate;
-    float beta1, beta2, epsilon; /* beta1 is also DG_MOMENTUM's momentum. */
-    float clip_norm;             /* Gradients are scaled down to this joint L2 norm; 0 for no clipping. */
-    float weight_decay;          /* Every weight is multiplied by 1 - weight_decay after each step. */
-    bool sparse;                 /* Entries of a table that were not looked up keep their values and state. */
+    float beta1; /* The decay of the mean gradient, or the momentum. */
+    float beta2; /* The decay of the mean square, also called rho. */
+    float epsilon;
+    float clip_norm; /* Gradients are scaled down to this joint L2 norm; 0 for no clipping. */
+    /* Each step multiplies every weight by 1 - weight_decay; under DG_ADAMW, by 1 - rate * weight_decay. */
+    float weight_decay;
+    bool sparse; /* Entries of a table that were not looked up keep their values and state. */
+    /* Trains this collection alone, and leaves the others' gradients for another trainer. NULL for all. */
+    const char *collection;
+    dg_schedule schedule;
+    float least_rate, gamma;
+    uint64_t warmup; /* Steps over which the rate rises evenly to learning_rate. */
+    uint64_t period;
 } dg_trainer_options;
 #define DG_TRAINER_OPTIONS(...)                                                                              \
-    DG_OPTIONS(dg_trainer_options, .optimiser = DG_ADAM, .learning_rate = 0.001F, .beta1 = 0.9F,             \
-               .beta2 = 0.999F, .epsilon = 1e-8F, .sparse = true, __VA_ARGS__)
+    DG_OPTIONS(dg_trainer_options, .optimiser = DG_ADAM, .learning_rate = DG_OWN_DEFAULT,                    \
+               .beta1 = DG_OWN_DEFAULT, .beta2 = DG_OWN_DEFAULT, .epsilon = DG_OWN_DEFAULT,                  \
+               .weight_decay = DG_OWN_DEFAULT, .sparse = true, .least_rate = DG_OWN_DEFAULT, .gamma = 1,     \
+               __VA_ARGS__)
 
 /* Trains the parameters that the model has now. `options` may be NULL. */
 DG_API dg_trainer *dg_trainer_new(dg_model *model, const dg_trainer_options *options, dg_error *error);
 DG_API void dg_trainer_free(dg_trainer *trainer);
-/* A rate that is negative or not finite is refused by the next update. */
+/* Replaces learning_rate, to which the schedule still applies. A rate that is negative or not finite is
+ * refused by the next update. */
 DG_API void dg_trainer_set_learning_rate(dg_trainer *trainer, float rate);
+/* The rate that the next step will use. */
+DG_API float dg_trainer_rate(const dg_trainer *trainer);
+DG_API uint64_t dg_trainer_steps(const dg_trainer *trainer);
+/* Forgets the optimiser's state and the steps taken. */
+DG_API dg_status dg_trainer_restart(dg_trainer *trainer, dg_error *error);
 
 /* Takes one step and zeroes `gradients`. If a gradient is not finite it refuses, naming the parameter, and
  * leaves the weights, its own state and `gradients` as they were. */
@@ -37,6 +85,16 @@ DG_API dg_status dg_trainer_update(dg_trainer *trainer, dg_gradients *gradients,
  * Errors go to the graph. If it is the update that fails, the weights are unchanged and `gradients` is zero.
  */
 DG_API dg_status dg_trainer_step(dg_trainer *trainer, dg_expr loss, dg_gradients *gradients, float *value);
+
+/* A running average of the parameters that the model has now. A sample's weight is multiplied by `decay`,
+ * within [0, 1], at each later sample, and the weights add up to 1: decay 1 gives the plain mean. */
+typedef struct dg_average dg_average;
+DG_API dg_average *dg_average_new(dg_model *model, float decay, dg_error *error);
+DG_API void dg_average_free(dg_average *average);
+/* Takes the model's present values as a sample. */
+DG_API dg_status dg_average_add(dg_average *average, dg_error *error);
+/* Exchanges the model's values with the average, to evaluate or save it; a second call changes them back. */
+DG_API dg_status dg_average_swap(dg_average *average, dg_error *error);
 
 DG_END_DECLARATIONS
 

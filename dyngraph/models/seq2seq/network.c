@@ -25,9 +25,8 @@ dg_status seq2seq_build(void *network, dg_model *model, const blueprint *plan, d
         int32_t entries = vocabulary_size(&plan->vocabularies[side]);
         if (entries < SEQ2SEQ_RESERVED)
             return dg_error_set(error, DG_ERROR_FORMAT, "a vocabulary lacks the reserved tokens");
-        net->embeddings[side] =
-            dg_model_add_table(model, table_names[side], DG_SHAPE(entries, embedding_width(plan, side)),
-                               (dg_init){DG_INIT_NORMAL, 0.5F});
+        net->embeddings[side] = dg_model_add_table(
+            model, table_names[side], DG_SHAPE(entries, embedding_width(plan, side)), DG_NORMAL(0, 0.5F));
     }
     net->layers = (size_t)setting_integer(&plan->config, "layers");
     for (size_t layer = 0; layer < net->layers; layer++) {
