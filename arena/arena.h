@@ -92,6 +92,12 @@ dg_arena_pool *dg_arena_pool_new(dg_arena *arena, const dg_arena_pool_options *o
 void dg_arena_pool_free(dg_arena_pool *pool);
 /* Invalidates all that the pool handed out, and gives its chunks to the arena's cache. Cannot fail. */
 void dg_arena_pool_clear(dg_arena_pool *pool);
+/* Gives back one block of DG_VALUES, with the size that was asked for. Later requests of that size reuse such
+ * blocks, newest first. They are listed among the pool's records; a block that cannot be listed stays until
+ * the clear. */
+void dg_arena_release(dg_arena_pool *pool, void *block, size_t bytes);
+/* Gives the chunks whose blocks have all been released to the arena's cache. */
+void dg_arena_pool_shrink(dg_arena_pool *pool);
 /* Bounds the pool's reserved bytes from now on; 0 for no bound. */
 void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap);
 /* Exact; for the pool's own thread. */

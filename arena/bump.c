@@ -1,5 +1,5 @@
-/* Chunked bump allocation, for blocks that die together: a request advances a cursor, and nothing is freed
- * before the clear.
+/* Chunked bump allocation, for blocks that die together: a request advances a cursor, and never looks
+ * back. (The pool itself serves requests that a released block fits.)
  *
  * Small requests share a window, whose chunks double at first and then stay near an eighth of the heap, so
  * the unused end of the last stays a small part of the whole. A request too large to share well gets a chunk
@@ -52,8 +52,13 @@ static void *allocate(dg_heap *heap, size_t bytes, dg_refusal *refusal) {
     dg_chunk *chunk =
         dg_heap_grow(heap, heap->exact ? exact_request(bytes) : growing_request(heap, bytes), refusal);
     if (!chunk) return NULL;
-    if (chunk->size - bytes > room)
+    chunk->unused = chunk->size - bytes;
+    if (chunk->unused > room) {
+        if (heap->window_chunk) heap->window_chunk->unused = room;
         *window = (dg_arena_window){chunk->start + bytes, chunk->start + chunk->size};
+        heap->window_chunk = chunk;
+        chunk->unused = 0;
+    }
     return chunk->start;
 }
 

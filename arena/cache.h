@@ -10,7 +10,9 @@ typedef struct dg_chunk {
     struct dg_chunk *next;
     char *start;
     size_t size;
-    void *owner;          /* The stream that may still be using it, or NULL. */
+    size_t unused; /* In a pool: bytes that are in no block, nor in the open window. Kept by the strategy. */
+    size_t idle;   /* While the pool shrinks: bytes that are in no live block. */
+    void *owner;   /* The stream that may still be using it, or NULL. */
     uint64_t returned_at; /* The arena's count of returns when it was cached. */
 } dg_chunk;
 

@@ -150,16 +150,20 @@ dg_chunk *dg_heap_grow(dg_heap *heap, dg_chunk_request request, dg_refusal *refu
     return chunk;
 }
 
-static void mark_dead(const dg_arena *arena, const dg_heap *heap) {
+void dg_mark_dead(const dg_arena *arena, void *start, size_t bytes) {
+    if (arena->fill_cleared) {
+        dg_unpoison(start, bytes);
+        memset(start, NAN_BYTE, bytes);
+    }
+    if (arena->poisoning) dg_poison(start, bytes);
+}
+
+static void mark_chunks_dead(const dg_arena *arena, const dg_heap *heap) {
     const dg_depot *depot = arena->depots[heap->space];
     if (!depot->source.host_accessible) return;
     for (dg_chunk *chunk = heap->chunks; chunk; chunk = chunk->next) {
         dg_chunk_fence(depot, chunk);
-        if (arena->fill_cleared) {
-            dg_unpoison(chunk->start, chunk->size);
-            memset(chunk->start, NAN_BYTE, chunk->size);
-        }
-        dg_poison(chunk->start, chunk->size);
+        dg_mark_dead(arena, chunk->start, chunk->size);
     }
 }
 
@@ -168,6 +172,7 @@ static void detach_all(dg_arena *arena, dg_heap *heap) {
     while (heap->chunks) {
         dg_chunk *chunk = heap->chunks;
         heap->chunks = chunk->next;
+        heap->pool->reserved -= chunk->size;
         if (heap->exact) {
             dg_budget_release_chunk(arena, depot, chunk);
         } else {
@@ -182,10 +187,19 @@ static void detach_all(dg_arena *arena, dg_heap *heap) {
 void dg_chunks_return(dg_arena_pool *pool) {
     dg_arena *arena = pool->arena;
     if (arena->poisoning || arena->fill_cleared)
-        for (int space = 0; space < DG_SPACE_COUNT; space++) mark_dead(arena, &pool->heaps[space]);
+        for (int space = 0; space < DG_SPACE_COUNT; space++) mark_chunks_dead(arena, &pool->heaps[space]);
     pthread_mutex_lock(&arena->lock);
     for (int space = 0; space < DG_SPACE_COUNT; space++) detach_all(arena, &pool->heaps[space]);
-    pool->reserved = 0;
     arena->returns++;
+    pthread_mutex_unlock(&arena->lock);
+}
+
+void dg_chunks_return_some(const dg_heap *heap, dg_chunk *chunks) {
+    dg_arena *arena = heap->pool->arena;
+    dg_heap part = *heap;
+    part.chunks = chunks;
+    if (arena->poisoning || arena->fill_cleared) mark_chunks_dead(arena, &part);
+    pthread_mutex_lock(&arena->lock);
+    detach_all(arena, &part);
     pthread_mutex_unlock(&arena->lock);
 }

@@ -2,6 +2,7 @@
 #ifndef DG_ARENA_INTERNAL_H
 #define DG_ARENA_INTERNAL_H
 
+#include "arena/released.h"
 #include "arena/strategy.h"
 
 #include <pthread.h>
@@ -30,6 +31,7 @@ struct dg_arena_pool {
     /* First, for dg_arena_alloc. They run ahead of the heaps' windows, or stay empty when poisoning. */
     dg_arena_window windows[DG_SPACE_COUNT];
     dg_heap heaps[DG_SPACE_COUNT];
+    dg_released released; /* While it has blocks, the inline window for values stays empty. */
     dg_arena *arena;
     const dg_strategy *strategy;
     void *owner;
@@ -63,6 +65,10 @@ void dg_budget_release_chunk(dg_arena *arena, dg_depot *depot, dg_chunk *chunk);
 
 /* Waits until the chunk's last owner has finished with it. */
 void dg_chunk_fence(const dg_depot *depot, dg_chunk *chunk);
+/* Gives up `chunks`, which the heap no longer lists. */
+void dg_chunks_return_some(const dg_heap *heap, dg_chunk *chunks);
+/* Makes memory that was handed out loud to touch, as far as the arena's settings ask. */
+void dg_mark_dead(const dg_arena *arena, void *start, size_t bytes);
 /* Takes every chunk from the pool, for the cache or the system. */
 void dg_chunks_return(dg_arena_pool *pool);
 

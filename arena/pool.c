@@ -102,24 +102,66 @@ static void settle(dg_arena_pool *pool, int space) {
     pool->heaps[space].window.cursor = pool->windows[space].cursor;
 }
 
+static bool is_poisoned(const dg_arena_pool *pool, dg_space space) {
+    return pool->arena->poisoning && pool->arena->depots[space]->source.host_accessible;
+}
+
+static size_t rounded_size(dg_space space, size_t bytes) {
+    return dg_size_round_up(dg_size_max(bytes, 1),
+                            space == DG_VALUES ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT);
+}
+
+/* Lets dg_arena_alloc use the heap's window, unless every request must be seen here. */
+static void show_window(dg_arena_pool *pool, dg_space space) {
+    bool hidden = is_poisoned(pool, space) || (space == DG_VALUES && pool->released.count > 0);
+    pool->windows[space] = hidden ? (dg_arena_window){0} : pool->heaps[space].window;
+}
+
 void *dg_arena_alloc_slow(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal) {
     if (bytes > DG_LARGEST_REQUEST) {
         dg_refuse_by_system(refusal, pool->name, bytes);
         return NULL;
     }
     dg_heap *heap = &pool->heaps[space];
-    size_t alignment = space == DG_VALUES ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT;
-    size_t rounded = dg_size_round_up(dg_size_max(bytes, 1), alignment);
-    bool poisoning = pool->arena->poisoning && pool->arena->depots[space]->source.host_accessible;
+    bool poisoned = is_poisoned(pool, space);
+    size_t rounded = rounded_size(space, bytes), padded = poisoned ? rounded + RED_ZONE : rounded;
     settle(pool, space);
     pool->request = bytes;
-    void *block = pool->strategy->allocate(heap, poisoning ? rounded + RED_ZONE : rounded, refusal);
-    if (!poisoning) pool->windows[space] = heap->window;
+    void *block =
+        space == DG_VALUES && pool->released.count > 0 ? dg_released_take(&pool->released, padded) : NULL;
+    if (!block) block = pool->strategy->allocate(heap, padded, refusal);
+    show_window(pool, space);
     if (!block) return NULL;
-    if (poisoning) dg_unpoison(block, bytes);
+    if (poisoned) dg_unpoison(block, bytes);
     heap->live += rounded;
     publish_live(pool);
     return block;
+}
+
+void dg_arena_release(dg_arena_pool *pool, void *block, size_t bytes) {
+    dg_heap *heap = &pool->heaps[DG_VALUES];
+    const dg_arena *arena = pool->arena;
+    size_t rounded = rounded_size(DG_VALUES, bytes);
+    if ((arena->poisoning || arena->fill_cleared) && arena->depots[DG_VALUES]->source.host_accessible)
+        dg_mark_dead(arena, block, bytes);
+    if (!dg_released_put(&pool->released, pool, block,
+                         is_poisoned(pool, DG_VALUES) ? rounded + RED_ZONE : rounded))
+        return;
+    settle(pool, DG_VALUES);
+    pool->windows[DG_VALUES] = (dg_arena_window){0};
+    size_t live = live_bytes(pool);
+    STORE(pool->peak, dg_size_max(LOAD(pool->peak), live));
+    STORE(pool->live, live - rounded);
+    heap->highest_live = dg_size_max(heap->highest_live, heap->live);
+    heap->live -= rounded;
+}
+
+void dg_arena_pool_shrink(dg_arena_pool *pool) {
+    if (pool->released.count == 0) return;
+    dg_heap *heap = &pool->heaps[DG_VALUES];
+    dg_chunk *idle = dg_released_extract_chunks(&pool->released, heap);
+    if (idle) dg_chunks_return_some(heap, idle);
+    show_window(pool, DG_VALUES);
 }
 
 void dg_arena_pool_clear(dg_arena_pool *pool) {
@@ -130,8 +172,10 @@ void dg_arena_pool_clear(dg_arena_pool *pool) {
         dg_heap *heap = &pool->heaps[space];
         heap->highest_live = dg_size_max(heap->highest_live, heap->live + unsettled_bytes(pool, space));
         heap->live = 0;
+        heap->window_chunk = NULL;
         pool->windows[space] = heap->window = (dg_arena_window){0};
     }
+    pool->released = (dg_released){0};
     STORE(pool->live, 0);
     dg_chunks_return(pool);
 }

@@ -15,6 +15,7 @@ typedef struct {
     /* The strategy may open a window, which the pool then hands out without calling it. A clear empties it.
      */
     dg_arena_window window;
+    dg_chunk *window_chunk; /* Where the window lies. */
     dg_chunk *chunks;
     uint64_t grown_at;         /* The arena's count of returns when the last chunk was added. */
     size_t live, highest_live; /* Bytes handed out since the last clear, and the most before any clear. */

@@ -109,6 +109,59 @@ START_TEST(clearing_one_pool_spares_another_and_reserves_no_more) {
 }
 END_TEST
 
+START_TEST(released_blocks_are_reused_newest_first_and_nothing_grows) {
+    begin(_i, (dg_arena_options){0});
+    void *older = must_alloc(pool, DG_VALUES, 100), *newer = must_alloc(pool, DG_VALUES, 100);
+    size_t live = 0;
+    for (int round = 0; round < 100; round++) {
+        dg_arena_release(pool, older, 100);
+        dg_arena_release(pool, newer, 100);
+        if (round > 0) ck_assert_uint_eq(dg_arena_pool_get_stats(pool).live, live - 256);
+        ck_assert_ptr_eq(must_alloc(pool, DG_VALUES, 128), newer);
+        ck_assert_ptr_eq(must_alloc(pool, DG_VALUES, 97), older);
+        if (round == 0) live = dg_arena_pool_get_stats(pool).live;
+    }
+    ck_assert_uint_eq(dg_arena_pool_get_stats(pool).peak, live);
+}
+END_TEST
+
+START_TEST(shrinking_frees_idle_chunks_and_spares_live_blocks) {
+    enum { COUNT = 300 };
+    begin(_i, (dg_arena_options){.fill_cleared = true});
+    unsigned char *blocks[COUNT] = {0};
+    size_t sizes[COUNT];
+    uint64_t seed = 2;
+    for (int step = 0; step < 6000 + COUNT; step++) {
+        size_t i = step < 6000 ? random_below(&seed, COUNT) : (size_t)step - 6000;
+        if (blocks[i]) {
+            if (!holds_only(blocks[i], sizes[i], (unsigned char)(i % 255)))
+                ck_abort_msg("block %zu changed", i);
+            dg_arena_release(pool, blocks[i], sizes[i]);
+            blocks[i] = NULL;
+        } else if (step < 6000) {
+            sizes[i] = (1 + random_below(&seed, 40)) << random_below(&seed, 10);
+            blocks[i] = memset(must_alloc(pool, DG_VALUES, sizes[i]), (int)(i % 255), sizes[i]);
+        }
+        if (step % 97 == 0) dg_arena_pool_shrink(pool);
+    }
+    dg_arena_pool_shrink(pool);
+    /* Only the records that listed the blocks are left. */
+    dg_arena_pool_stats stats = dg_arena_pool_get_stats(pool);
+    ck_assert_uint_le(stats.reserved, 4 * stats.live + 4 * KIB);
+    ck_assert_uint_le(stats.reserved, stats.peak_reserved / 8);
+}
+END_TEST
+
+START_TEST(a_block_that_cannot_be_listed_stays_until_the_clear) {
+    begin(_i, (dg_arena_options){0});
+    void *block = must_alloc(pool, DG_VALUES, 64);
+    dg_arena_pool_set_cap(pool, 1);
+    dg_arena_release(pool, block, 64);
+    dg_arena_pool_shrink(pool);
+    ck_assert_uint_eq(dg_arena_pool_get_stats(pool).live, 64);
+}
+END_TEST
+
 /* Whether the sanitizer in use would report a touch of this byte. */
 static bool is_poisoned(const char *byte) {
 #if defined(DG_WITH_ASAN)
@@ -125,7 +178,9 @@ static bool is_poisoned(const char *byte) {
 START_TEST(dead_memory_is_poisoned) {
     begin(_i, (dg_arena_options){0});
     char *block = must_alloc(pool, DG_VALUES, 64);
-    must_alloc(pool, DG_VALUES, 64);
+    char *released = must_alloc(pool, DG_VALUES, 64);
+    dg_arena_release(pool, released, 64);
+    ck_assert(is_poisoned(released));
     ck_assert(!is_poisoned(block) && !is_poisoned(block + 63));
     ck_assert(is_poisoned(block + 64));
     dg_arena_pool_clear(pool);
@@ -150,6 +205,9 @@ const char *add_tests(TCase *tests) {
     tcase_add_loop_test(tests, a_cap_refuses_by_name_and_the_pool_still_works, 0, count);
     tcase_add_loop_test(tests, sizes_that_would_overflow_are_refused, 0, count);
     tcase_add_loop_test(tests, clearing_one_pool_spares_another_and_reserves_no_more, 0, count);
+    tcase_add_loop_test(tests, released_blocks_are_reused_newest_first_and_nothing_grows, 0, count);
+    tcase_add_loop_test(tests, shrinking_frees_idle_chunks_and_spares_live_blocks, 0, count);
+    tcase_add_loop_test(tests, a_block_that_cannot_be_listed_stays_until_the_clear, 0, count);
     if (dg_poison_active())
         tcase_add_loop_test(tests, dead_memory_is_poisoned, 0, count);
     else
