@@ -33,8 +33,26 @@ INLINE void forward_row(const dg_cell *cell, int64_t i, bool saving) {
     });
 }
 
+/* Row i of the operands, or of their gradients, and what is saved for it. */
+static void prefetch_cell(const dg_cell *cell, const dg_cell_rows *of, int64_t i) {
+    prefetch_row(of->input, i, cell->m, cell->n);
+    prefetch_row(of->output, i, cell->m, cell->n);
+    prefetch_row(of->candidate, i, cell->m, cell->n);
+    prefetch_row(of->h, i, cell->m, cell->n);
+    prefetch_row(of->c, i, cell->m, cell->n);
+    for (int k = 0; k < cell->children; k++) {
+        if (of->forget) prefetch_row(of->forget[k], i, cell->m, cell->n);
+        if (of->previous) prefetch_row(of->previous[k], i, cell->m, cell->n);
+    }
+    for (int64_t part = 0; cell->saved && part < SAVED_FORGET + cell->children; part++)
+        prefetch_floats(cell->saved[i] + part * cell->n, cell->n);
+}
+
 void KERNEL(cell)(dg_call *call, const dg_cell *cell) {
-    for (int64_t i = 0; i < cell->m; i++) forward_row(cell, i, cell->saved != NULL);
+    for (int64_t i = 0; i < cell->m; i++) {
+        if (i + 1 < cell->m) prefetch_cell(cell, &cell->values, i + 1);
+        forward_row(cell, i, cell->saved != NULL);
+    }
 }
 
 INLINE float *row_or_null(dg_rows table, int64_t i) {
@@ -91,6 +109,11 @@ INLINE void child_gradient(upstream u, int child, const float *previous, float *
 void KERNEL(cell_gradient)(dg_call *call, const dg_cell *cell, const dg_cell_rows *gradients) {
     const dg_cell_rows *d = gradients;
     for (int64_t i = 0; i < cell->m; i++) {
+        if (i + 1 < cell->m) {
+            prefetch_cell(cell, d, i + 1);
+            for (int k = 0; k < cell->children; k++)
+                prefetch_floats(cell->values.previous[k][i + 1], cell->n);
+        }
         upstream u = {d->h[i], d->c[i], cell->saved[i], cell->n};
         gates_gradient(u, row_or_null(d->input, i), row_or_null(d->output, i), row_or_null(d->candidate, i));
         for (int k = 0; k < cell->children; k++)

@@ -34,6 +34,8 @@
 
 enum { PANEL_VECTORS = DG_PANEL / LANES, LINE_BYTES = 64, LINE_FLOATS = LINE_BYTES / sizeof(float) };
 
+enum { ROW_LEAD = 4 }; /* Rows to prefetch ahead, where there is little work on each. */
+
 typedef int32_t ivec __attribute__((vector_size(sizeof(vec))));
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
 typedef float unaligned_vec __attribute__((vector_size(sizeof(vec)), aligned(4)));
@@ -135,6 +137,20 @@ INLINE int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
 
+/* The rows of a large batch lie scattered beyond L2, each too short for the processor to find by itself. A
+ * long one it follows once started. */
+INLINE void prefetch_floats(const float *first, int64_t n) {
+    enum { MOST = 384 };
+    uintptr_t end = (uintptr_t)(first + smaller(n, MOST));
+    for (uintptr_t line = (uintptr_t)first & -(uintptr_t)LINE_BYTES; line < end; line += LINE_BYTES)
+        prefetch(line);
+}
+
+/* Row i of a table of m, if there is such a table and such a row. */
+INLINE void prefetch_row(dg_rows table, int64_t i, int64_t m, int64_t n) {
+    if (i < m && table) prefetch_floats(table[i], n);
+}
+
 INLINE int64_t divide_up(int64_t a, int64_t b) {
     return (a + b - 1) / b;
 }
@@ -153,7 +169,7 @@ INLINE void pack_panel(float *to, const float *from, int64_t width) {
  */
 INLINE int64_t share(int64_t left, int64_t limit) {
     if (left <= limit) return left;
-    return left > limit * limit ? limit : divide_up(left, divide_up(left, limit));
+    return left > limit * limit ? limit : divide_up(left, 1 + (left - 1) / limit);
 }
 
 #endif

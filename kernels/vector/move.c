@@ -24,11 +24,19 @@ INLINE void add_row(float *to, const float *from, int64_t n) {
 }
 
 void KERNEL(copy)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
-    for (int64_t i = 0; i < m; i++) copy_row(y[i], x[i], n);
+    for (int64_t i = 0; i < m; i++) {
+        prefetch_row(x, i + ROW_LEAD, m, n);
+        prefetch_row(y, i + ROW_LEAD, m, n);
+        copy_row(y[i], x[i], n);
+    }
 }
 
 void KERNEL(accumulate)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
-    for (int64_t i = 0; i < m; i++) add_row(y[i], x[i], n);
+    for (int64_t i = 0; i < m; i++) {
+        prefetch_row(x, i + ROW_LEAD, m, n);
+        prefetch_row(y, i + ROW_LEAD, m, n);
+        add_row(y[i], x[i], n);
+    }
 }
 
 /* The same walk in the fewest dimensions, and at least one. */

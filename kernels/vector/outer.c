@@ -58,6 +58,7 @@ size_t KERNEL(commit_workspace)(int64_t m, int64_t n, int64_t k) {
 static void pack_strips(float *to, operand from, int64_t depth) {
     for (int64_t i = 0; i < depth; i++, to += STRIP) {
         const float *row = from.rows[i] + from.first;
+        if (i + ROW_LEAD < depth) prefetch_floats(from.rows[i + ROW_LEAD] + from.first, from.count);
         int64_t s = 0;
         for (; s + STRIP <= from.count; s += STRIP) memcpy(to + s * depth, row + s, STRIP * sizeof *to);
         if (s == from.count) continue;

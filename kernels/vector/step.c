@@ -83,6 +83,7 @@ void KERNEL(sum_squares)(dg_call *call, double *total, dg_rows x, int64_t m, int
     double sums[SUMS] = {0}, rest = 0;
     for (int64_t i = 0; i < m; i++) {
         const float *row = x[i];
+        prefetch_row(x, i + ROW_LEAD, m, n);
         int64_t j = 0;
         for (; j + SUMS <= n; j += SUMS)
             UNROLL for (int s = 0; s < SUMS; s++) sums[s] += (double)row[j + s] * row[j + s];
