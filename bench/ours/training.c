@@ -30,7 +30,7 @@ static dg_expr tagger_example_loss(const training *state, dg_graph *graph, id_ex
     if (!words || !tags) return DG_NONE;
     for (; at + TOKEN_INTEGERS <= item.count && item.integers[at + 2] >= 0; count++) {
         const int32_t *token = item.integers + at;
-        words[count] = (word_ids){token[0], token[2], token + TOKEN_INTEGERS};
+        words[count] = (word_ids){token[0], token[2], token + TOKEN_INTEGERS, NULL};
         tags[count] = token[1];
         at += TOKEN_INTEGERS + (size_t)token[2];
     }

@@ -9,17 +9,18 @@ typedef struct {
     int32_t word;
     int32_t symbol_count;
     const int32_t *symbols;
+const int32_t *clues; /* Rows of the symbols' table for its endings, shape and the like. */
 } word_ids;
 
 typedef enum {
     SPELLING_NONE,
     /* A word that comes with symbols is its spelling alone, which must be as wide as an embedding. */
     SPELLING_INSTEAD,
-    /* Every word comes with symbols, and is its embedding and its spelling. */
+    /* Every word comes with symbols and WORD_CLUES clues, and is its embedding, its spelling and the sum of its clues. */
     SPELLING_JOINED,
 } spelling_use;
 
-enum { ENCODER_MAX_LAYERS = 4 };
+enum { ENCODER_MAX_LAYERS = 4, WORD_CLUES = 5 };
 
 typedef struct {
     int64_t words, word_size;

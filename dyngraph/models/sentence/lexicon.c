@@ -1,9 +1,10 @@
 #include "dyngraph/models/sentence/lexicon.h"
 
 #include "dyngraph/models/sentence/arrays.h"
+#include "dyngraph/models/sentence/clues.h"
 
 /* A spelling stands between two edge marks. A long word is spelled by its two ends, which tell the most. */
-enum { EDGE_MARK = 1, RESERVED_CHARACTERS = 2, SPELLED_AT_EACH_END = 16 };
+enum { EDGE_MARK = 1, RESERVED_SYMBOLS = 2, SPELLED_AT_EACH_END = 16 };
 
 static spelling_use spelling_of(const blueprint *plan) {
     return (spelling_use)setting_integer(&plan->config, "spelling");
@@ -14,12 +15,12 @@ dg_status lexicon_encoder_sizes(const blueprint *plan, encoder_sizes *sizes, dg_
     *sizes = (encoder_sizes){.words = vocabulary_size(&plan->vocabularies[LEXICON_WORDS]),
                              .word_size = setting_integer(config, "embedding"),
                              .spelling = spelling_of(plan),
-                             .symbols = vocabulary_size(&plan->vocabularies[LEXICON_CHARACTERS]),
+                             .symbols = vocabulary_size(&plan->vocabularies[LEXICON_SYMBOLS]),
                              .symbol_size = setting_integer(config, "char-embedding"),
                              .spelling_hidden = setting_integer(config, "char-hidden"),
                              .hidden = setting_integer(config, "hidden"),
                              .layers = (int)setting_integer(config, "layers")};
-    if (sizes->words < 1 || sizes->symbols < RESERVED_CHARACTERS)
+    if (sizes->words < 1 || sizes->symbols < RESERVED_SYMBOLS)
         return dg_error_set(error, DG_ERROR_FORMAT, "the vocabulary of words or of characters is empty");
     if (sizes->spelling == SPELLING_INSTEAD && sizes->word_size != 2 * sizes->spelling_hidden)
         return dg_error_set(error, DG_ERROR_ARGUMENT,
@@ -38,7 +39,7 @@ static bool add(vocabulary *entries, span text) {
 
 bool lexicon_learn(blueprint *plan, const sentence *text) {
     vocabulary *words = &plan->vocabularies[LEXICON_WORDS],
-               *characters = &plan->vocabularies[LEXICON_CHARACTERS];
+               *characters = &plan->vocabularies[LEXICON_SYMBOLS];
     if (vocabulary_size(words) == 0 &&
         !(add(words, span_of(UNKNOWN_WORD_TEXT)) && add(characters, span_of(UNKNOWN_WORD_TEXT)) &&
           add(characters, span_of("<edge>"))))
@@ -48,8 +49,10 @@ bool lexicon_learn(blueprint *plan, const sentence *text) {
         span form = text->words.items[i].form;
         folded_word storage;
         if (!add(words, word_key(spelling, form, &storage))) return false;
-        for (span character; next_character(&form, &character);)
-            if (!add(characters, character)) return false;
+        clue_text clue;
+for (int k = 0; k < WORD_CLUES && spelling == SPELLING_JOINED; k++)
+if (!add(characters, word_clue(form, k, &clue))) return false;
+for (span character; next_character(&form, &character);) if (!add(characters, character)) return false;
     }
     return true;
 }
@@ -63,7 +66,7 @@ size_t lexicon_bytes(const sentence *text) {
     size_t symbols = 0;
     for (size_t i = 0; i < text->words.count; i++) {
         size_t length = count_tokens(next_character, text->words.items[i].form);
-        symbols += 2 + (length < longest ? length : longest);
+        symbols += WORD_CLUES + 2 + (length < longest ? length : longest);
     }
     return text->words.count * sizeof(word_ids) + symbols * sizeof(int32_t);
 }
@@ -88,8 +91,11 @@ word_ids *lexicon_encode(const blueprint *plan, const sentence *text, void *stor
         folded_word folded;
         words[i].word = vocabulary_find(&plan->vocabularies[LEXICON_WORDS], word_key(spelling, form, &folded),
                                         UNKNOWN_WORD);
-        words[i].symbols = symbols;
-        words[i].symbol_count = encode_spelling(&plan->vocabularies[LEXICON_CHARACTERS], form, symbols);
+        words[i].clues = symbols;
+clue_text clue;
+for (int k = 0; k < WORD_CLUES; k++) *symbols++ = vocabulary_find(&plan->vocabularies[LEXICON_SYMBOLS], word_clue(form, k, &clue), UNKNOWN_WORD);
+words[i].symbols = symbols;
+        words[i].symbol_count = encode_spelling(&plan->vocabularies[LEXICON_SYMBOLS], form, symbols);
         symbols += words[i].symbol_count;
     }
     return words;
@@ -98,11 +104,15 @@ word_ids *lexicon_encode(const blueprint *plan, const sentence *text, void *stor
 word_ids *lexicon_present(const blueprint *plan, const loss_context *context, const word_ids *words,
                           size_t count) {
     word_ids *presented = graph_array(context->graph, count, sizeof *presented);
-    if (!presented) return NULL;
+    int32_t *clues = graph_array(context->graph, count * WORD_CLUES, sizeof *clues);
+if (!presented || !clues) return NULL;
+word_dropout clue_dropout = word_dropout_for(plan, &plan->vocabularies[LEXICON_SYMBOLS], context);
     word_dropout dropout = word_dropout_for(plan, &plan->vocabularies[LEXICON_WORDS], context);
     bool spells_known_words = spelling_of(plan) == SPELLING_JOINED;
     for (size_t i = 0; i < count; i++) {
         presented[i] = words[i];
+presented[i].clues = clues;
+for (int k = 0; k < WORD_CLUES; k++) *clues++ = word_dropout_apply(&clue_dropout, words[i].clues[k]);
         presented[i].word = word_dropout_apply(&dropout, words[i].word);
         if (presented[i].word != UNKNOWN_WORD && !spells_known_words) presented[i].symbol_count = 0;
     }

@@ -7,7 +7,7 @@
 #include "dyngraph/text/sentences.h"
 
 /* The vocabularies of the tagger, which lacks the last, and of the parser. */
-enum { LEXICON_WORDS, LEXICON_CHARACTERS, LEXICON_TAGS, LEXICON_RELATIONS };
+enum { LEXICON_WORDS, LEXICON_SYMBOLS, LEXICON_TAGS, LEXICON_RELATIONS };
 
 // clang-format off
 #define ENCODER_FLAGS(layers) \
