@@ -1,6 +1,7 @@
 /* The four networks by themselves: their gradients, and what the executor makes of their plain code. */
 #include "dyngraph/models/lm/network.h"
 #include "dyngraph/models/parser/network.h"
+#include "dyngraph/models/random.h"
 #include "dyngraph/models/tagger/network.h"
 #include "dyngraph/models/tree/network.h"
 #include "tests/support/suite.h"
@@ -33,6 +34,19 @@ static void tear_down(void) {
     dg_context_free(context);
 }
 
+/* Fresh weights leave the parser's scores and rectifiers near ties, where differences mean nothing. */
+static void spread_weights(void) {
+    random_stream random = {1};
+    for (size_t i = 0; i < dg_model_count(model); i++) {
+        dg_param *param = dg_model_at(model, i);
+        float values[MOST_VALUES];
+        size_t count = (size_t)dg_shape_count(dg_param_shape(param));
+        ck_assert_uint_le(count, MOST_VALUES);
+        for (size_t k = 0; k < count; k++) values[k] = (float)(2 * random_uniform(&random) - 1);
+        ck_assert_int_eq(dg_param_write(param, 0, values, count, NULL), DG_OK);
+    }
+}
+
 static void add_network(int kind) {
     encoder_sizes encoder = {.words = 5,
                              .word_size = 4,
@@ -42,21 +56,26 @@ static void add_network(int kind) {
                              .spelling = kind < PARSER ? (spelling_use)kind : SPELLING_JOINED,
                              .hidden = 3,
                              .layers = kind == PARSER ? 2 : 1};
-    if (kind < PARSER) tagger = tagger_network_add(model, &(tagger_sizes){encoder, 4, 3});
+    if (kind < PARSER)
+        tagger = tagger_network_add(model, &(tagger_sizes){encoder, 4, 3, kind == TAGGER_JOINED});
     if (kind == PARSER) parser = parser_network_add(model, &(parser_sizes){encoder, 4, 3, 3});
     if (kind == TREE) tree = tree_network_add(model, &(tree_sizes){5, 4, 3, 3});
     if (kind == LM) lm = lm_network_add(model, &(lm_sizes){5, 4, 3, 0});
     ck_assert_int_eq(dg_model_error(model)->status, DG_OK);
+    spread_weights();
 }
 
 static dg_expr build_loss(int kind) {
-    static const int32_t symbols[] = {1, 2, 3, 1}, clues[WORD_CLUES] = {2, 3}, labels[] = {2, 0, -1, 1}, heads[] = {2, 3, 4, 2};
+    static const int32_t symbols[] = {1, 2, 3, 1}, clues[WORD_CLUES] = {2, 3}, labels[] = {2, 0, -1, 1},
+                         heads[] = {2, 3, 4, 2};
     static const int32_t sentence[LM_WORDS - 1] = {1, 2, 3, 4, 2, 2, 1, 3};
     static const tree_node_ids nodes[] = {{1, 0, -1, -1}, {2, -1, -1, -1}, {-1, 1, 0, 1},
                                           {3, 2, -1, -1}, {-1, 0, 3, -1},  {-1, 2, 2, 4}};
     int32_t known = kind == TAGGER_RARE ? 0 : 2;
-    const word_ids words[] = {
-        {1, known, symbols, clues}, {0, 4, symbols, clues}, {4, known, symbols + 1, clues}, {0, 3, symbols + 1, clues}};
+    const word_ids words[] = {{1, known, symbols, clues},
+                              {0, 4, symbols, clues},
+                              {4, known, symbols + 1, clues},
+                              {0, 3, symbols + 1, clues}};
     dg_graph_clear(graph);
     if (kind < PARSER) return tagger_loss(&tagger, graph, words, labels, 4, 0);
     if (kind == PARSER)
@@ -77,7 +96,6 @@ static void check_gradient(int kind, dg_param *param, dg_gradients *gradients) {
     const float step = 0.004F;
     float gradient[MOST_VALUES], weight;
     size_t count = (size_t)dg_shape_count(dg_param_shape(param)), largest = 0;
-    ck_assert_uint_le(count, MOST_VALUES);
     ck_assert_int_eq(dg_gradients_read(gradients, param, gradient, count, NULL), DG_OK);
     for (size_t i = 0; i < count; i++)
         if (fabsf(gradient[i]) > fabsf(gradient[largest])) largest = i;

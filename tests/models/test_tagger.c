@@ -3,7 +3,7 @@
 #include <string.h>
 
 #define SMALL                                                                                                \
-    "--embedding 8 --hidden 8 --char-embedding 4 --char-hidden 4 --perceptron 8 --learning-rate 0.05"
+    "--embedding 8 --hidden 8 --char-embedding 16 --char-hidden 4 --perceptron 8 --learning-rate 0.05"
 #define BLOCK(first, second)                                                                                 \
     "# text = caf\xC3\xA9\n1-2\tx\t_\t_\t_\t_\t_\t_\t_\t_\n1\tthe\tl\t" first "\tx\tF=1\t2\tdet\t_\t_\n"     \
     "1.1\te\t_\tVERB\t_\t_\t_\t_\t_\t_\n2\tcan\t_\t" second "\t_\t_\t0\troot\t_\tSpaceAfter=No\n\n"

@@ -4,7 +4,7 @@
 
 lm_network lm_network_add(dg_model *model, const lm_sizes *sizes) {
     lm_network network = {.mark = sizes->mark};
-    network.words = dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), SMALL_EMBEDDINGS);
+    network.words = dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), DG_GLOROT);
     network.lstm = dg_lstm_add(model, "lstm", sizes->word_size, sizes->hidden);
     network.output = dg_linear_add(model, "output", sizes->hidden, sizes->words, true);
     return network;

@@ -15,7 +15,7 @@ static const flag train_flags[] = {
     {"embedding", FLAG_INTEGER, "N", "128", 1, 4096, "size of a word's embedding"},
     {"hidden", FLAG_INTEGER, "N", "128", 1, 4096, "size of the LSTM"},
     {"vocabulary", FLAG_INTEGER, "N", "20000", RESERVED_WORDS + 1, 1e6, "most words; rarer ones are unknown"},
-    DROPOUT_FLAGS("0.4", "0.25"),
+    DROPOUT_FLAGS("0.35", "0.25"),
     {0},
 };
 
@@ -77,9 +77,9 @@ static dg_status read_corpus(labelled_input input, blueprint *plan, bool trainin
 }
 
 static void choose_defaults(blueprint *plan, const corpus *examples) {
-    suggest_epochs(plan, examples, 600000, 3, 30);
+    suggest_epochs(plan, examples, 550000, 3, 30);
     settings_suggest(&plan->config, "batch-size", 8);
-    settings_suggest(&plan->config, "learning-rate", 0.004);
+    settings_suggest(&plan->config, "learning-rate", 0.008);
 }
 
 static dg_status build(void *network, dg_model *weights, const blueprint *plan, dg_error *error) {

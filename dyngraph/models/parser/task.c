@@ -13,7 +13,7 @@ typedef struct {
 static const flag train_flags[] = {
     ENCODER_FLAGS("2"),
     {"perceptron", FLAG_INTEGER, "N", "96", 1, 4096, "size of the layers that choose a move and a relation"},
-    DROPOUT_FLAGS("0.3", "0.5"),
+    DROPOUT_FLAGS("0.25", "2"),
     {"explore", FLAG_NUMBER, "P", "0.5", 0, 1,
      "share of sentences in which training follows its own mistakes"},
     {0},
@@ -59,9 +59,10 @@ static dg_status read_corpus(labelled_input input, blueprint *plan, bool trainin
 }
 
 static void choose_defaults(blueprint *plan, const corpus *examples) {
-    suggest_epochs(plan, examples, 800000, 5, 60);
+    lexicon_choose_defaults(plan);
+    suggest_epochs(plan, examples, 600000, 5, 60);
     settings_suggest(&plan->config, "batch-size", 8);
-    settings_suggest(&plan->config, "learning-rate", 0.004);
+    settings_suggest(&plan->config, "learning-rate", 0.005);
 }
 
 static dg_status build(void *network, dg_model *weights, const blueprint *plan, dg_error *error) {

@@ -17,13 +17,15 @@ static dg_bilstm add_bilstm(dg_model *model, const char *prefix, int64_t in, int
 word_encoder word_encoder_add(dg_model *model, const encoder_sizes *sizes) {
     static const char *const layer_prefixes[ENCODER_MAX_LAYERS] = {"", "second-", "third-", "fourth-"};
     word_encoder encoder = {.spelling = sizes->spelling};
-    encoder.words = dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), SMALL_EMBEDDINGS);
+    encoder.words =
+        dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), SMALL_EMBEDDINGS);
     if (sizes->spelling != SPELLING_NONE) {
-        encoder.symbols =
-            dg_model_add_table(model, "symbols", DG_SHAPE(sizes->symbols, sizes->symbol_size), SMALL_EMBEDDINGS);
+        encoder.symbols = dg_model_add_table(model, "symbols", DG_SHAPE(sizes->symbols, sizes->symbol_size),
+                                             SMALL_EMBEDDINGS);
         encoder.spell = add_bilstm(model, "spell-", sizes->symbol_size, sizes->spelling_hidden);
     }
-    int64_t in = sizes->word_size + (sizes->spelling == SPELLING_JOINED ? 2 * sizes->spelling_hidden + sizes->symbol_size : 0);
+    int64_t in = sizes->word_size +
+                 (sizes->spelling == SPELLING_JOINED ? 2 * sizes->spelling_hidden + sizes->symbol_size : 0);
     for (; encoder.layers < sizes->layers && encoder.layers < ENCODER_MAX_LAYERS; encoder.layers++) {
         encoder.context[encoder.layers] =
             add_bilstm(model, layer_prefixes[encoder.layers], in, sizes->hidden);
@@ -45,9 +47,9 @@ static dg_expr embed(const word_encoder *encoder, dg_graph *graph, const word_id
     dg_expr embedding = dg_lookup(graph, encoder->words, word->word);
     if (encoder->spelling != SPELLING_JOINED) return embedding;
     dg_expr clues[WORD_CLUES];
-for (int i = 0; i < WORD_CLUES; i++) clues[i] = dg_lookup(graph, encoder->symbols, word->clues[i]);
-dg_expr spelling = spell(encoder, graph, word);
-return dg_concat((dg_expr[]){embedding, spelling, dg_sum(clues, WORD_CLUES)}, 3, 0);
+    for (int i = 0; i < WORD_CLUES; i++) clues[i] = dg_lookup(graph, encoder->symbols, word->clues[i]);
+    dg_expr spelling = spell(encoder, graph, word);
+    return dg_concat((dg_expr[]){embedding, spelling, dg_sum(clues, WORD_CLUES)}, 3, 0);
 }
 
 dg_expr *word_encoder_apply(const word_encoder *encoder, dg_graph *graph, const word_ids *words, size_t count,

@@ -9,14 +9,15 @@ typedef struct {
     int32_t word;
     int32_t symbol_count;
     const int32_t *symbols;
-const int32_t *clues; /* Rows of the symbols' table for its endings, shape and the like. */
+    const int32_t *clues; /* Rows of the symbols' table for its endings, shape and the like. */
 } word_ids;
 
 typedef enum {
     SPELLING_NONE,
     /* A word that comes with symbols is its spelling alone, which must be as wide as an embedding. */
     SPELLING_INSTEAD,
-    /* Every word comes with symbols and WORD_CLUES clues, and is its embedding, its spelling and the sum of its clues. */
+    /* Every word comes with symbols and WORD_CLUES clues, and is its embedding, its spelling and the sum of
+       its clues. */
     SPELLING_JOINED,
 } spelling_use;
 

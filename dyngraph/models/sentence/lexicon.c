@@ -3,6 +3,8 @@
 #include "dyngraph/models/sentence/arrays.h"
 #include "dyngraph/models/sentence/clues.h"
 
+#include <math.h>
+
 /* A spelling stands between two edge marks. A long word is spelled by its two ends, which tell the most. */
 enum { EDGE_MARK = 1, RESERVED_SYMBOLS = 2, SPELLED_AT_EACH_END = 16 };
 
@@ -28,6 +30,11 @@ dg_status lexicon_encoder_sizes(const blueprint *plan, encoder_sizes *sizes, dg_
     return DG_OK;
 }
 
+void lexicon_choose_defaults(blueprint *plan) {
+    if (spelling_of(plan) == SPELLING_INSTEAD)
+        settings_suggest(&plan->config, "char-hidden", ceil(setting_number(&plan->config, "embedding") / 2));
+}
+
 /* Where every word's spelling shows its case, "The" and "the" can share an embedding. */
 static span word_key(spelling_use spelling, span form, folded_word *storage) {
     return spelling == SPELLING_JOINED ? fold_case(form, storage) : form;
@@ -50,9 +57,10 @@ bool lexicon_learn(blueprint *plan, const sentence *text) {
         folded_word storage;
         if (!add(words, word_key(spelling, form, &storage))) return false;
         clue_text clue;
-for (int k = 0; k < WORD_CLUES && spelling == SPELLING_JOINED; k++)
-if (!add(characters, word_clue(form, k, &clue))) return false;
-for (span character; next_character(&form, &character);) if (!add(characters, character)) return false;
+        for (int k = 0; k < WORD_CLUES && spelling == SPELLING_JOINED; k++)
+            if (!add(characters, word_clue(form, k, &clue))) return false;
+        for (span character; next_character(&form, &character);)
+            if (!add(characters, character)) return false;
     }
     return true;
 }
@@ -92,9 +100,11 @@ word_ids *lexicon_encode(const blueprint *plan, const sentence *text, void *stor
         words[i].word = vocabulary_find(&plan->vocabularies[LEXICON_WORDS], word_key(spelling, form, &folded),
                                         UNKNOWN_WORD);
         words[i].clues = symbols;
-clue_text clue;
-for (int k = 0; k < WORD_CLUES; k++) *symbols++ = vocabulary_find(&plan->vocabularies[LEXICON_SYMBOLS], word_clue(form, k, &clue), UNKNOWN_WORD);
-words[i].symbols = symbols;
+        clue_text clue;
+        for (int k = 0; k < WORD_CLUES; k++)
+            *symbols++ = vocabulary_find(&plan->vocabularies[LEXICON_SYMBOLS], word_clue(form, k, &clue),
+                                         UNKNOWN_WORD);
+        words[i].symbols = symbols;
         words[i].symbol_count = encode_spelling(&plan->vocabularies[LEXICON_SYMBOLS], form, symbols);
         symbols += words[i].symbol_count;
     }
@@ -105,14 +115,14 @@ word_ids *lexicon_present(const blueprint *plan, const loss_context *context, co
                           size_t count) {
     word_ids *presented = graph_array(context->graph, count, sizeof *presented);
     int32_t *clues = graph_array(context->graph, count * WORD_CLUES, sizeof *clues);
-if (!presented || !clues) return NULL;
-word_dropout clue_dropout = word_dropout_for(plan, &plan->vocabularies[LEXICON_SYMBOLS], context);
+    if (!presented || !clues) return NULL;
+    word_dropout clue_dropout = word_dropout_for(plan, &plan->vocabularies[LEXICON_SYMBOLS], context);
     word_dropout dropout = word_dropout_for(plan, &plan->vocabularies[LEXICON_WORDS], context);
     bool spells_known_words = spelling_of(plan) == SPELLING_JOINED;
     for (size_t i = 0; i < count; i++) {
         presented[i] = words[i];
-presented[i].clues = clues;
-for (int k = 0; k < WORD_CLUES; k++) *clues++ = word_dropout_apply(&clue_dropout, words[i].clues[k]);
+        presented[i].clues = clues;
+        for (int k = 0; k < WORD_CLUES; k++) *clues++ = word_dropout_apply(&clue_dropout, words[i].clues[k]);
         presented[i].word = word_dropout_apply(&dropout, words[i].word);
         if (presented[i].word != UNKNOWN_WORD && !spells_known_words) presented[i].symbol_count = 0;
     }

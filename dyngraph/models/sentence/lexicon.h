@@ -12,15 +12,18 @@ enum { LEXICON_WORDS, LEXICON_SYMBOLS, LEXICON_TAGS, LEXICON_RELATIONS };
 // clang-format off
 #define ENCODER_FLAGS(layers) \
     {"embedding", FLAG_INTEGER, "N", "64", 1, 4096, "size of a word's embedding"}, \
-    {"hidden", FLAG_INTEGER, "N", "96", 1, 4096, "size of each direction of the BiLSTM over words"}, \
+    {"hidden", FLAG_INTEGER, "N", "64", 1, 4096, "size of each direction of the BiLSTM over words"}, \
     {"layers", FLAG_INTEGER, "N", layers, 1, ENCODER_MAX_LAYERS, "BiLSTMs over words"}, \
     {"spelling", FLAG_CHOICE, "none|rare|all", "all", 0, 0, "which words are also read character by character"}, \
-    {"char-embedding", FLAG_INTEGER, "N", "24", 1, 4096, "size of a character's embedding"}, \
-    {"char-hidden", FLAG_INTEGER, "N", "32", 1, 4096, "size of each direction of the BiLSTM over characters"}
+    {"char-embedding", FLAG_INTEGER, "N", "32", 1, 4096, "size of a character's embedding"}, \
+    {"char-hidden", FLAG_INTEGER, "N", "16", 1, 4096, "size of each direction of the BiLSTM over characters"}
 // clang-format on
 
 /* Refuses a blueprint whose vocabularies or sizes cannot work. */
 dg_status lexicon_encoder_sizes(const blueprint *plan, encoder_sizes *sizes, dg_error *error);
+
+/* Suggests the size that the use of spelling calls for. */
+void lexicon_choose_defaults(blueprint *plan);
 
 /* Counts the sentence's words and characters into the vocabularies. False without memory. */
 bool lexicon_learn(blueprint *plan, const sentence *text);

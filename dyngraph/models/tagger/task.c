@@ -12,7 +12,7 @@ typedef struct {
 static const flag train_flags[] = {
     ENCODER_FLAGS("1"),
     {"perceptron", FLAG_INTEGER, "N", "64", 1, 4096, "size of the layer that chooses a tag"},
-    DROPOUT_FLAGS("0.3", "0.5"),
+    DROPOUT_FLAGS("0.3", "2"),
     {0},
 };
 static const flag decode_flags[] = {ANNOTATION_FLAGS, {0}};
@@ -44,14 +44,16 @@ static dg_status read_corpus(labelled_input input, blueprint *plan, bool trainin
 }
 
 static void choose_defaults(blueprint *plan, const corpus *examples) {
-    suggest_epochs(plan, examples, 400000, 3, 40);
+    lexicon_choose_defaults(plan);
+    suggest_epochs(plan, examples, 450000, 3, 40);
     settings_suggest(&plan->config, "batch-size", 8);
-    settings_suggest(&plan->config, "learning-rate", 0.006);
+    settings_suggest(&plan->config, "learning-rate", 0.007);
 }
 
 static dg_status build(void *network, dg_model *weights, const blueprint *plan, dg_error *error) {
     tagger_sizes sizes = {.perceptron = setting_integer(&plan->config, "perceptron"),
-                          .tags = vocabulary_size(&plan->vocabularies[LEXICON_TAGS])};
+                          .tags = vocabulary_size(&plan->vocabularies[LEXICON_TAGS]),
+                          .foresight = true};
     dg_status status = lexicon_encoder_sizes(plan, &sizes.encoder, error);
     if (status == DG_OK) *(tagger *)network = (tagger){tagger_network_add(weights, &sizes), plan};
     return status;

@@ -5,7 +5,8 @@
 tree_network tree_network_add(dg_model *model, const tree_sizes *sizes) {
     int64_t hidden = sizes->hidden;
     tree_network network = {.hidden = hidden};
-    network.words = dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), SMALL_EMBEDDINGS);
+    network.words =
+        dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), SMALL_EMBEDDINGS);
     network.leaf = dg_linear_add(model, "leaf", sizes->word_size, 3 * hidden, true);
     network.inner = dg_linear_add(model, "inner", 2 * hidden, 3 * hidden, true);
     network.forget[0] = dg_linear_add(model, "forget-left", hidden, hidden, false);
