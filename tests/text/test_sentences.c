@@ -44,7 +44,7 @@ static const char *visit(const char *content, sentence_format format, sentence_v
     seen[0] = '\0';
     FILE *output = fmemopen(seen, sizeof seen, "w");
     dg_status status = sentences_read(lines, format, visitor, output, &error);
-    fclose(output);
+    ck_assert_int_eq(fclose(output), 0);
     lines_close(lines);
     return status == DG_OK ? seen : error.message;
 }

@@ -32,7 +32,7 @@ static const char *visit(const char *content, tree_visitor *visitor) {
     ck_assert_ptr_nonnull(lines);
     FILE *output = fmemopen(seen, sizeof seen, "w");
     dg_status status = trees_read(lines, visitor, output, &error);
-    fclose(output);
+    ck_assert_int_eq(fclose(output), 0);
     lines_close(lines);
     return status == DG_OK ? seen : error.message;
 }
