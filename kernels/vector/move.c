@@ -23,18 +23,21 @@ INLINE void add_row(float *to, const float *from, int64_t n) {
     EACH_VECTOR(n, v_add_to(to + j, v_get(from + j, count), count));
 }
 
+INLINE void prefetch_pair(const float *to, const float *from, int64_t n) {
+    prefetch_floats(from, n);
+    prefetch_floats(to, n);
+}
+
 void KERNEL(copy)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
     for (int64_t i = 0; i < m; i++) {
-        prefetch_row(x, i + ROW_LEAD, m, n);
-        prefetch_row(y, i + ROW_LEAD, m, n);
+        if (i + ROW_LEAD < m && n >= LINE_FLOATS) prefetch_pair(y[i + ROW_LEAD], x[i + ROW_LEAD], n);
         copy_row(y[i], x[i], n);
     }
 }
 
 void KERNEL(accumulate)(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
     for (int64_t i = 0; i < m; i++) {
-        prefetch_row(x, i + ROW_LEAD, m, n);
-        prefetch_row(y, i + ROW_LEAD, m, n);
+        if (i + ROW_LEAD < m && n >= LINE_FLOATS) prefetch_pair(y[i + ROW_LEAD], x[i + ROW_LEAD], n);
         add_row(y[i], x[i], n);
     }
 }

@@ -117,7 +117,7 @@ static void add_block(const target *to, int64_t origin, operand scalars, operand
               .depth = depth,
               .scalars = scalars.count,
               .first = origin,
-              .rows_per_strip = divide_up(depth, divide_up(scalars.count, STRIP))};
+              .rows_per_strip = divide_up(depth, 1 + (scalars.count - 1) / STRIP)};
     for (int64_t at = 0; at < panels.count; at += DG_PANEL, p.first += to->panel_pitch) {
         int64_t left = panels.count - at;
         for (int64_t i = 0; i < depth; i++)
