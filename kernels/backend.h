@@ -59,7 +59,8 @@ typedef struct {
 /* The operands of an LSTM cell with any number of predecessors, or their gradients; every row holds n values.
  *   c = sigmoid(input) tanh(candidate) + sum over k of sigmoid(forget[k] + forget_bias) previous[k]
  *   h = sigmoid(output) tanh(c)
- * Among the gradients, those of h and c are read, and any other table may be NULL. */
+ * Backward is given only `previous` among the values. Among the gradients, those of h and c are read, and any
+ * other table may be NULL. */
 typedef struct {
     dg_rows input, output, candidate, h, c;
     const dg_rows *forget, *previous;

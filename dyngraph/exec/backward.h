@@ -3,6 +3,7 @@
 #ifndef DG_EXEC_BACKWARD_H
 #define DG_EXEC_BACKWARD_H
 
+#include "dyngraph/exec/plan.h"
 #include "dyngraph/graph/gradients.h"
 #include "dyngraph/graph/graph.h"
 
@@ -10,7 +11,8 @@ typedef struct dg_pass {
     dg_graph *graph;
     dg_gradients *gradients;
     dg_node *loss;
-    dg_slot *slots; /* The parameters that have something to commit. */
+    const float *seed; /* Host memory; NULL for ones. */
+    dg_slot *slots;    /* The parameters that have something to commit. */
 } dg_pass;
 
 /* Runs up to the commit. After DG_OK the caller must end the pass; on an error it has been ended. */
@@ -22,5 +24,14 @@ dg_status dg_pass_end(dg_pass *pass);
 
 /* Reserves the workspace that commits need. */
 bool dg_pass_reserve(dg_pass *pass);
+
+/* Runs the plan's batches in reverse, for the nodes that the pass has reached. Rearranges each batch. */
+bool dg_pass_run(dg_pass *pass, const dg_plan *plan);
+/* Gives the loss its gradient, which starts the pass. */
+bool dg_pass_seed(dg_pass *pass);
+/* The whole pass, for a graph in which values have been dropped. */
+bool dg_pass_run_in_stages(dg_pass *pass);
+/* Makes what is deferred independent of the nodes' memory. */
+bool dg_pass_settle_deferred(dg_pass *pass);
 
 #endif

@@ -23,7 +23,7 @@ static bool any_needs_gradient(dg_batch *batch, int operand) {
     return false;
 }
 
-dg_rows dg_gather_rows(dg_batch *batch, int operand, int64_t width, bool gradient) {
+dg_rows dg_result_rows(dg_batch *batch, int operand, int result, int64_t width, bool gradient) {
     if (gradient && !any_needs_gradient(batch, operand)) return NULL;
     float **table = dg_queue_table(batch->queue, batch->rows), **row = table, *sink = NULL;
     if (!table) return NULL;
@@ -35,6 +35,8 @@ dg_rows dg_gather_rows(dg_batch *batch, int operand, int64_t width, bool gradien
             if (!sink && !(sink = dg_gradient_sink(batch, width))) return NULL;
             base = sink;
             source = NULL;
+        } else if (result) {
+            base += result * dg_extent_count(&source->shape);
         }
         if (row_each)
             *row++ = base;

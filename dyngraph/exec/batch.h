@@ -36,7 +36,12 @@ static inline int64_t dg_row_count(const dg_node *node) {
     return node->shape.batch * dg_rows_per_example(node);
 }
 
-dg_rows dg_gather_rows(dg_batch *batch, int operand, int64_t width, bool gradient);
+/* Values or gradients, as below, of any of the operand's results. */
+dg_rows dg_result_rows(dg_batch *batch, int operand, int result, int64_t width, bool gradient);
+
+static inline dg_rows dg_gather_rows(dg_batch *batch, int operand, int64_t width, bool gradient) {
+    return dg_result_rows(batch, operand, 0, width, gradient);
+}
 
 /* For each row of the batch, the `width` values of the operand that go with it. An operand with one example,
  * or with one row an example, is repeated. */

@@ -25,10 +25,8 @@ static survey look_at(dg_graph *graph, const float *values, int64_t count) {
     return found;
 }
 
-/* The floats of a node that are results, as opposed to what it saved for backward. */
 static int64_t result_floats(const dg_node *node) {
-    if (node->flags & DG_NODE_PARAMETER) return node->floats;
-    return dg_extent_count(&node->shape) * (1 + node->op->extra_results);
+    return node->flags & DG_NODE_PARAMETER ? node->floats : dg_result_floats(node);
 }
 
 bool dg_check_value(dg_graph *graph, const dg_node *node) {
@@ -49,7 +47,9 @@ bool dg_check_value(dg_graph *graph, const dg_node *node) {
 bool dg_check_gradients(dg_graph *graph, const dg_node *node) {
     for (uint32_t i = 0; i < node->arg_count; i++) {
         const dg_node *arg = node->args[i];
-        survey found = arg->gradient ? look_at(graph, arg->gradient, result_floats(arg)) : (survey){0};
+        bool has_gradient =
+            arg->gradient && (arg->flags & DG_NODE_PARAMETER || arg->reached == graph->passes);
+        survey found = has_gradient ? look_at(graph, arg->gradient, result_floats(arg)) : (survey){0};
         if (found.has_nan || found.has_infinity)
             return dg_queue_fail(&graph->queue, DG_ERROR_NUMERIC,
                                  "%s %s in pool \"%s\" made a gradient that is %s, for its argument %u",

@@ -11,7 +11,7 @@ static dg_slot *join_pass(dg_batch *batch, const dg_node *parameter) {
     dg_pass *pass = batch->pass;
     dg_slot *slot = dg_slot_of(parameter);
     if (slot->in_pass) return slot;
-    if (slot->param->model != pass->gradients->model || slot->param->frozen) return NULL;
+    if (!pass->gradients || slot->param->model != pass->gradients->model || slot->param->frozen) return NULL;
     if (slot->param->index >= pass->gradients->count) {
         dg_queue_fail(batch->queue, DG_ERROR_ARGUMENT,
                       "backward: parameter \"%s\" is newer than these gradients", slot->param->name);
@@ -39,7 +39,7 @@ static bool make_room(dg_queue *queue, dg_deferred_rows *rows, int64_t more) {
         memcpy(dy, rows->dy, (size_t)rows->count * sizeof(float *));
         memcpy(dy + capacity, rows->other, (size_t)rows->count * sizeof(float *));
     }
-    *rows = (dg_deferred_rows){dy, dy + capacity, rows->count, capacity};
+    *rows = (dg_deferred_rows){dy, dy + capacity, rows->count, capacity, rows->settled};
     return true;
 }
 
@@ -61,6 +61,39 @@ void dg_defer_lookup(dg_batch *batch, dg_node *table, float *dy, int32_t entry) 
     rows->dy[rows->count] = dy;
     rows->other[rows->count++] =
         batch->pass->gradients->of[slot->param->index].values + entry * slot->param->matrix.columns;
+}
+
+static void settle_products(dg_batch *batch, dg_slot *slot) {
+    dg_matrix dw = slot->param->matrix;
+    if (!slot->products.count || !(dw.data = dg_gradient_of(batch, slot->node))) return;
+    batch->backend->product_weight_gradient(batch->call, &dw, slot->products.dy, slot->products.other,
+                                            slot->products.count);
+    slot->products.count = 0;
+}
+
+/* Copies, since summing into a whole table would lose which entries were touched. */
+static void settle_lookups(dg_queue *queue, dg_slot *slot) {
+    dg_deferred_rows *rows = &slot->lookups;
+    int64_t count = rows->count - rows->settled, width = slot->param->matrix.columns;
+    float *copies =
+        count ? dg_queue_scratch(queue, DG_VALUES, (size_t)(count * width) * sizeof(float)) : NULL;
+    float **table = copies ? dg_queue_table(queue, count) : NULL;
+    if (!table) return;
+    for (int64_t i = 0; i < count; i++) table[i] = copies + i * width;
+    queue->backend->copy(&queue->call, table, rows->dy + rows->settled, count, width);
+    memcpy(rows->dy + rows->settled, table, (size_t)count * sizeof *table);
+    rows->settled = rows->count;
+}
+
+bool dg_pass_settle_deferred(dg_pass *pass) {
+    dg_queue *queue = &pass->graph->queue;
+    dg_batch batch = {.queue = queue, .backend = queue->backend, .call = &queue->call, .pass = pass};
+    for (dg_slot *slot = pass->slots; slot && dg_queue_ok(queue); slot = slot->next_in_pass) {
+        settle_products(&batch, slot);
+        settle_lookups(queue, slot);
+        dg_queue_next_batch(queue);
+    }
+    return dg_queue_ok(queue);
 }
 
 static size_t larger(size_t a, size_t b) {

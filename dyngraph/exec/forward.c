@@ -2,13 +2,7 @@
 #include "dyngraph/exec/batch.h"
 #include "dyngraph/exec/checking.h"
 #include "dyngraph/exec/profile.h"
-
-dg_plan dg_plan_for(dg_graph *graph, dg_node *root, bool for_backward) {
-    dg_planner planner;
-    dg_planner_begin(&planner, graph, for_backward);
-    dg_planner_add(&planner, root);
-    return dg_planner_finish(&planner);
-}
+#include "dyngraph/exec/reuse.h"
 
 __attribute__((noinline)) static bool place_slowly(dg_queue *queue, dg_node *node) {
     dg_refusal refusal;
@@ -19,38 +13,60 @@ __attribute__((noinline)) static bool place_slowly(dg_queue *queue, dg_node *nod
 }
 
 /* A node that was placed by an evaluation that then failed keeps its place. */
-static bool place(dg_queue *queue, dg_node *node) {
+static inline bool place(dg_queue *queue, dg_node *node) {
     if (node->value) return true;
     node->value = dg_arena_try_alloc(node->pool->memory, DG_VALUES, (size_t)node->floats * sizeof(float));
     return node->value || place_slowly(queue, node);
 }
 
-__attribute__((always_inline)) static inline bool run_batch(dg_graph *graph, dg_batch *batch,
-                                                            dg_node *const *nodes, size_t count) {
-    const dg_op *op = nodes[0]->op;
-    if (op->view) {
-        for (size_t i = 0; i < count; i++) {
-            nodes[i]->value = nodes[i]->args[0]->value + *(int64_t *)dg_attributes(nodes[i]);
-            nodes[i]->flags |= DG_NODE_COMPUTED;
-        }
-        return true;
-    }
-    double start = dg_profile_clock(graph);
+static inline void mark_computed(dg_node *node) {
+    node->flags = (node->flags & ~(uint32_t)DG_NODE_DROPPED) | DG_NODE_COMPUTED;
+}
+
+static inline bool run_kernels(dg_queue *queue, dg_batch *batch, dg_node *const *nodes, size_t count) {
     int64_t rows = 0;
     for (size_t i = 0; i < count; i++) {
-        if (!place(&graph->queue, nodes[i])) return false;
+        if (!place(queue, nodes[i])) return false;
         rows += dg_row_count(nodes[i]);
     }
     batch->nodes = nodes;
     batch->count = count;
     batch->rows = rows;
     batch->width = nodes[0]->width;
-    op->forward(batch);
-    dg_queue_next_batch(&graph->queue);
-    if (!dg_queue_ok(&graph->queue)) return false;
+    nodes[0]->op->forward(batch);
+    dg_queue_next_batch(queue);
+    return dg_queue_ok(queue);
+}
+
+static void point_views(dg_node *const *nodes, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        nodes[i]->value = nodes[i]->args[0]->value + *(int64_t *)dg_attributes(nodes[i]);
+        mark_computed(nodes[i]);
+    }
+}
+
+/* The whole of running a batch: with the profile, the checks, and the reuse of transient values. */
+static bool run_batch(dg_graph *graph, dg_batch *batch, dg_node *const *nodes, size_t count, bool drops) {
+    const dg_op *op = nodes[0]->op;
+    if (op->view) {
+        point_views(nodes, count);
+        return true;
+    }
+    double start = dg_profile_clock(graph);
+    bool checking = graph->queue.context->checking, overwrites = op->in_place && drops && !checking;
+    for (size_t i = 0; overwrites && i < count; i++)
+        if (!nodes[i]->value) nodes[i]->value = dg_value_to_overwrite(nodes[i]);
+    if (!run_kernels(&graph->queue, batch, nodes, count)) {
+        for (size_t i = 0; overwrites && i < count; i++)
+            if (nodes[i]->value == nodes[i]->args[0]->value) nodes[i]->value = NULL;
+        return false;
+    }
     if (graph->profile) dg_profile_add(graph, op->name, "forward", count, start);
-    if (graph->queue.context->checking && !dg_check_value(graph, nodes[0])) return false;
-    for (size_t i = 0; i < count; i++) nodes[i]->flags |= DG_NODE_COMPUTED;
+    if (checking && !dg_check_value(graph, nodes[0])) return false;
+    for (size_t i = 0; i < count; i++) {
+        mark_computed(nodes[i]);
+        if (nodes[i]->flags & DG_NODE_AWAITS) dg_stop_awaiting(nodes[i], drops);
+    }
     return true;
 }
 
@@ -71,15 +87,30 @@ static size_t pending_first(dg_node **nodes, size_t count) {
 }
 
 bool dg_run_plan(dg_graph *graph, const dg_plan *plan) {
-    if (!dg_queue_ok(&graph->queue)) return false;
-    if (graph->queue.context->checking && !dg_check_all_borrowed(graph)) return false;
+    dg_queue *queue = &graph->queue;
+    if (!dg_queue_ok(queue) || (queue->context->checking && !dg_check_all_borrowed(graph))) return false;
+    bool plain = !graph->profile && !queue->context->checking, has_computed = plan->has_computed;
     dg_batch batch = forward_batch(graph);
     dg_node **nodes = plan->nodes;
-    for (size_t i = 0; i < plan->batch_count; nodes += plan->batch_sizes[i++]) {
-        size_t count = plan->has_computed ? pending_first(nodes, plan->batch_sizes[i]) : plan->batch_sizes[i];
-        if (count && !run_batch(graph, &batch, nodes, count)) return false;
+    const uint32_t *size = plan->batch_sizes;
+    for (size_t left = plan->batch_count; left; left--, nodes += *size++) {
+        dg_node *node = nodes[0];
+        if (plain && *size == 1 && !(node->flags & (DG_NODE_COMPUTED | DG_NODE_AWAITS)) && !node->op->view) {
+            if (!run_kernels(queue, &batch, nodes, 1)) return false;
+            mark_computed(node);
+            continue;
+        }
+        size_t count = has_computed ? pending_first(nodes, *size) : *size;
+        if (count && !run_batch(graph, &batch, nodes, count, !plan->keeps_values)) return false;
     }
     return true;
+}
+
+bool dg_compute(dg_graph *graph, dg_node *node) {
+    node->flags |= DG_NODE_PINNED;
+    if (node->flags & DG_NODE_COMPUTED) return true;
+    dg_plan plan = dg_plan_for(graph, node, DG_PLAN_FORWARD);
+    return dg_run_plan(graph, &plan);
 }
 
 static bool can_run(const dg_node *node) {
@@ -97,9 +128,13 @@ void dg_run_plan_regardless(dg_graph *graph, const dg_plan *plan) {
         bool may_recur = queue->error.status == DG_ERROR_MEMORY;
         dg_queue_take_error(queue, first.status == DG_OK && !may_recur ? &first : NULL);
         dg_batch batch = forward_batch(graph);
-        for (size_t i = 0; i < plan->node_count; i++)
-            if (can_run(plan->nodes[i]) && !run_batch(graph, &batch, &plan->nodes[i], 1))
+        for (size_t i = 0; i < plan->node_count; i++) {
+            dg_node *node = plan->nodes[i];
+            bool has_served = node->flags & DG_NODE_DROPPED && !(node->flags & DG_NODE_PINNED) &&
+                              node->flags & DG_NODE_TRANSIENT && !node->awaited;
+            if (!has_served && can_run(node) && !run_batch(graph, &batch, &plan->nodes[i], 1, true))
                 dg_queue_take_error(queue, first.status == DG_OK ? &first : NULL);
+        }
     }
     if (first.status != DG_OK) queue->error = first;
 }

@@ -5,11 +5,17 @@
 
 /* These report through the graph's queue, and leave the evaluation for the caller to finish. */
 
-/* Schedules what `root` needs. */
-dg_plan dg_plan_for(dg_graph *graph, dg_node *root, bool for_backward);
+/* Computes the node, and keeps its value even if it is transient. */
+bool dg_compute(dg_graph *graph, dg_node *node);
 /* Computes the plan's pending nodes, unless the queue has failed, and stops at the first failure. */
 bool dg_run_plan(dg_graph *graph, const dg_plan *plan);
 /* Computes every node of the plan that can be, whatever fails. */
 void dg_run_plan_regardless(dg_graph *graph, const dg_plan *plan);
+
+/* Makes the node a root whose value stays. */
+static inline void dg_planner_pin(dg_planner *planner, dg_node *node) {
+    node->flags |= DG_NODE_PINNED;
+    dg_planner_add(planner, node);
+}
 
 #endif

@@ -21,12 +21,12 @@ typedef struct dg_group {
     uint64_t rank; /* The greatest depth, then the order of discovery. */
 } dg_group;
 
-void dg_planner_begin(dg_planner *planner, dg_graph *graph, bool for_backward) {
+void dg_planner_begin(dg_planner *planner, dg_graph *graph, dg_plan_kind kind) {
     *planner = (dg_planner){.graph = graph,
                             .mark = ++graph->marks,
                             .start = dg_profile_clock(graph),
                             .now = dg_context_fresh_time(graph->queue.context),
-                            .for_backward = for_backward,
+                            .kind = kind,
                             .buckets = planner->first_buckets,
                             .bucket_count = DG_PLANNER_FIRST_BUCKETS};
 }
@@ -37,7 +37,7 @@ bool dg_check_arguments(dg_graph *graph, const dg_node *node, const char *purpos
         const dg_node *arg = node->args[i];
         if (arg->flags & DG_NODE_GONE) {
             const dg_bond *bond = *(dg_bond **)dg_attributes(arg);
-            if (!(node->flags & DG_NODE_COMPUTED) && bond->cause.status != DG_OK)
+            if (!(node->flags & (DG_NODE_COMPUTED | DG_NODE_DROPPED)) && bond->cause.status != DG_OK)
                 return dg_queue_fail(
                     &graph->queue, bond->cause.status,
                     "%s in pool \"%s\" could not be computed before pool \"%s\" was cleared: %s", op, pool,
@@ -116,28 +116,37 @@ static void wait_on(dg_node *node, dg_node *argument) {
     argument->waiters = node;
 }
 
+/* Whether the node can have a place in the plan, given the flags of its arguments together. */
+static inline bool admit(dg_planner *planner, dg_node *node, uint32_t argument_flags) {
+    if (node->flags & DG_NODE_COMPUTED || planner->kind == DG_PLAN_BACKWARD_ONLY)
+        return planner->has_computed = true;
+    if (argument_flags & DG_NODE_TRANSIENT) dg_await_arguments(node);
+    return (!(argument_flags & DG_NODE_GONE) && node->built_at == planner->now) ||
+           dg_check_arguments(planner->graph, node,
+                              node->flags & DG_NODE_DROPPED ? "computed again" : "computed");
+}
+
 /* Takes in a node whose arguments have all been visited. */
 static void enrol(dg_planner *planner, dg_node *node) {
     dg_node *deepest = NULL;
-    uint32_t depth = 0, flags = 0;
+    uint32_t depth = 0, flags = 0, counts_uses = planner->kind == DG_PLAN_FORWARD ? 0 : DG_NODE_USED;
     for (uint32_t i = 0; i < node->arg_count; i++) {
         dg_node *arg = node->args[i];
         flags |= arg->flags;
-        if (arg->mark == planner->mark && arg->depth > depth) {
+        if (arg->mark != planner->mark) continue;
+        _Static_assert(DG_NODE_SHARED == DG_NODE_USED << 1, "a second use shifts the first");
+        arg->flags |= (arg->flags & counts_uses) << 1 | counts_uses;
+        if (arg->depth > depth) {
             depth = arg->depth;
             deepest = arg;
         }
     }
+    node->flags &= ~(counts_uses * 3);
     node->depth = depth + 1;
     node->cursor = 0;
     node->waiters = NULL;
     node->group = NULL;
-    if (deepest && !deepest->group) return;
-    if (node->flags & DG_NODE_COMPUTED)
-        planner->has_computed = true;
-    else if ((flags & DG_NODE_GONE || node->built_at != planner->now) &&
-             !dg_check_arguments(planner->graph, node, "computed"))
-        return;
+    if ((deepest && !deepest->group) || !admit(planner, node, flags)) return;
 
     const dg_node *upstream = deepest ? deepest->group->upstream : NULL;
     if (node->arg_count && node->args[0]->flags & DG_NODE_PARAMETER) upstream = node->args[0];
@@ -154,10 +163,14 @@ static void enrol(dg_planner *planner, dg_node *node) {
         make_ready(node);
 }
 
+static inline bool belongs(dg_plan_kind kind, uint32_t flags) {
+    if (flags & (DG_NODE_PARAMETER | DG_NODE_GONE)) return false;
+    return (kind != DG_PLAN_BACKWARD_ONLY && !(flags & DG_NODE_COMPUTED)) ||
+           (kind != DG_PLAN_FORWARD && flags & DG_NODE_NEEDS_GRADIENT);
+}
+
 static bool is_new(const dg_planner *planner, const dg_node *node) {
-    if (node->mark == planner->mark || node->flags & (DG_NODE_PARAMETER | DG_NODE_GONE)) return false;
-    return !(node->flags & DG_NODE_COMPUTED) ||
-           (planner->for_backward && node->flags & DG_NODE_NEEDS_GRADIENT);
+    return node->mark != planner->mark && belongs(planner->kind, node->flags);
 }
 
 void dg_planner_add(dg_planner *planner, dg_node *root) {
@@ -224,37 +237,74 @@ static void wake_waiters(const dg_node *scheduled, uint64_t mark, agenda *heap) 
     }
 }
 
-dg_plan dg_planner_finish(dg_planner *planner) {
-    dg_plan plan = {.has_computed = planner->has_computed};
-    if (!planner->node_count) return plan;
-    size_t pointers = planner->node_count + planner->group_count;
-    plan.nodes = dg_queue_scratch(&planner->graph->queue, DG_RECORDS,
-                                  pointers * sizeof(void *) + planner->node_count * sizeof(uint32_t));
-    if (!plan.nodes) return plan;
-    plan.batch_sizes = (uint32_t *)(plan.nodes + pointers);
-    agenda heap = {(dg_group **)(plan.nodes + planner->node_count), 0};
+static void schedule_groups(dg_planner *planner, dg_plan *plan, agenda *heap) {
     for (dg_group *group = planner->groups; group; group = group->next)
-        if (group->ready) push(&heap, group);
-
-    while (heap.count) {
-        dg_group *group = pop(&heap);
-        size_t first = plan.node_count;
+        if (group->ready) push(heap, group);
+    dg_node **end = plan->nodes;
+    while (heap->count) {
+        dg_group *group = pop(heap);
+        dg_node **first = end;
         for (dg_node *node = group->ready; node; node = node->next) {
             node->mark = 0;
-            plan.nodes[plan.node_count++] = node;
+            *end++ = node;
         }
         group->ready = NULL;
         group->ready_end = &group->ready;
-        plan.batch_sizes[plan.batch_count++] = (uint32_t)(plan.node_count - first);
-        for (size_t i = first; i < plan.node_count; i++) wake_waiters(plan.nodes[i], planner->mark, &heap);
+        plan->batch_sizes[plan->batch_count++] = (uint32_t)(end - first);
+        for (; first < end; first++) wake_waiters(*first, planner->mark, heap);
     }
+    plan->node_count = (size_t)(end - plan->nodes);
+}
 
+/* `path` lists `length` nodes that follow all the others, one by one. */
+static dg_plan finish(dg_planner *planner, dg_node *path, size_t length) {
+    dg_graph *graph = planner->graph;
+    dg_plan plan = {.has_computed = planner->has_computed, .keeps_values = planner->kind != DG_PLAN_FORWARD};
+    size_t most = planner->node_count + length, pointers = most + planner->group_count;
+    if (!most) return plan;
+    plan.nodes =
+        dg_queue_scratch(&graph->queue, DG_RECORDS, pointers * sizeof(void *) + most * sizeof(uint32_t));
+    if (!plan.nodes) return plan;
+    plan.batch_sizes = (uint32_t *)(plan.nodes + pointers);
+    schedule_groups(planner, &plan, &(agenda){(dg_group **)(plan.nodes + most), 0});
     /* Checking names the node at fault, so it too runs nodes one by one. */
-    if (!planner->graph->batching || planner->graph->queue.context->checking) {
-        plan.batch_count = plan.node_count;
-        for (size_t i = 0; i < plan.batch_count; i++) plan.batch_sizes[i] = 1;
-    }
-    if (planner->graph->profile)
-        dg_profile_add(planner->graph, "nodes", "schedule", plan.node_count, planner->start);
+    if (!graph->batching || graph->queue.context->checking) plan.batch_count = 0;
+    size_t singles = plan.batch_count ? length : plan.node_count + length;
+    for (size_t i = 0; i < singles; i++) plan.batch_sizes[plan.batch_count + i] = 1;
+    plan.batch_count += singles;
+    for (dg_node **end = plan.nodes + plan.node_count; path; path = path->next) *end++ = path;
+    plan.node_count += length;
+    if (graph->profile) dg_profile_add(graph, "nodes", "schedule", plan.node_count, planner->start);
     return plan;
+}
+
+dg_plan dg_planner_finish(dg_planner *planner) {
+    return finish(planner, NULL, 0);
+}
+
+dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind) {
+    dg_planner planner;
+    dg_planner_begin(&planner, graph, kind);
+    /* While a node has just one argument in the plan, all the rest comes before it, and it needs no group. */
+    dg_node *path = NULL, *node = belongs(kind, root->flags) ? root : NULL;
+    uint32_t kept_flags = kind == DG_PLAN_FORWARD ? UINT32_MAX : ~(uint32_t)DG_NODE_SHARED;
+    size_t length = 0;
+    for (; node; length++) {
+        dg_node *only = NULL;
+        uint32_t flags = 0, count = 0;
+        for (uint32_t i = 0; i < node->arg_count; i++) {
+            flags |= node->args[i]->flags;
+            if (!belongs(kind, node->args[i]->flags)) continue;
+            only = node->args[i];
+            count++;
+        }
+        if (count > 1) break;
+        if (!admit(&planner, node, flags)) return (dg_plan){0};
+        node->flags &= kept_flags;
+        node->next = path;
+        path = node;
+        node = only;
+    }
+    if (node) dg_planner_add(&planner, node);
+    return dg_queue_ok(&graph->queue) ? finish(&planner, path, length) : (dg_plan){0};
 }

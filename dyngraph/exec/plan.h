@@ -10,7 +10,14 @@ typedef struct {
     uint32_t *batch_sizes;
     size_t node_count, batch_count;
     bool has_computed; /* Whether some nodes are there only for backward. */
+    bool keeps_values; /* Backward needs them, so none is dropped. */
 } dg_plan;
+
+typedef enum {
+    DG_PLAN_FORWARD,       /* The pending and dropped nodes that the roots depend on. */
+    DG_PLAN_BOTH,          /* Those, and the computed ones that need gradients. */
+    DG_PLAN_BACKWARD_ONLY, /* The nodes that need gradients, whether or not they have values. */
+} dg_plan_kind;
 
 enum { DG_PLANNER_FIRST_BUCKETS = 64 };
 
@@ -18,19 +25,20 @@ typedef struct {
     dg_graph *graph;
     uint64_t mark, now;
     double start;
-    bool for_backward, has_computed;
+    dg_plan_kind kind;
+    bool has_computed;
     bool refused; /* Whether nodes were left out for want of memory. */
     size_t node_count, group_count;
     struct dg_group *groups, **buckets, *first_buckets[DG_PLANNER_FIRST_BUCKETS];
     size_t bucket_count;
 } dg_planner;
 
-/* A plan holds the pending nodes that its roots depend on and, for backward, the computed ones that need
- * gradients. Nodes that can never be computed fail the graph's queue, and are left out with all that depends
- * on them. */
-void dg_planner_begin(dg_planner *planner, dg_graph *graph, bool for_backward);
+/* Nodes that can never be computed fail the graph's queue, and are left out with all that depends on them. */
+void dg_planner_begin(dg_planner *planner, dg_graph *graph, dg_plan_kind kind);
 void dg_planner_add(dg_planner *planner, dg_node *root);
 dg_plan dg_planner_finish(dg_planner *planner);
+/* All three, for one root. */
+dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind);
 
 /* Whether the node's arguments are still what it was built on; fails the queue if not. `purpose` is a past
  * participle. */

@@ -1,19 +1,15 @@
 /* The calls that compute expressions and hand their values out. */
+#include "dyngraph/autodiff.h"
 #include "dyngraph/exec/batch.h"
 #include "dyngraph/exec/forward.h"
 #include "dyngraph/exec/profile.h"
 #include "dyngraph/ops.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 static dg_status rejected(const char *user, dg_expr x) {
     return dg_failure_status(dg_reject_handle(dg_expr_graph(x), user, x));
-}
-
-static bool compute(dg_graph *graph, dg_node *node) {
-    if (node->flags & DG_NODE_COMPUTED) return true;
-    dg_plan plan = dg_plan_for(graph, node, false);
-    return dg_run_plan(graph, &plan);
 }
 
 dg_status dg_forward(const dg_expr *expressions, size_t count) {
@@ -25,8 +21,8 @@ dg_status dg_forward(const dg_expr *expressions, size_t count) {
         if (!dg_node_of(expressions[i]) || dg_expr_graph(expressions[i]) != graph)
             return dg_failure_status(dg_reject_handle(graph, "forward", expressions[i]));
     dg_planner planner;
-    dg_planner_begin(&planner, graph, false);
-    for (size_t i = 0; i < count; i++) dg_planner_add(&planner, dg_node_of(expressions[i]));
+    dg_planner_begin(&planner, graph, DG_PLAN_FORWARD);
+    for (size_t i = 0; i < count; i++) dg_planner_pin(&planner, dg_node_of(expressions[i]));
     dg_plan plan = dg_planner_finish(&planner);
     dg_run_plan(graph, &plan);
     return dg_graph_finish(graph);
@@ -42,7 +38,7 @@ dg_status dg_read(dg_expr x, float *values, size_t count) {
                       DG_EXTENT_TEXT(&node->shape), values ? count : 0);
     else if (node->flags & DG_NODE_PARAMETER)
         dg_param_read(dg_slot_of(node)->param, 0, values, count, &queue->error);
-    else if (compute(graph, node))
+    else if (dg_compute(graph, node))
         dg_queue_download(queue, values, node->value, count * sizeof(float));
     return dg_graph_finish(graph);
 }
@@ -58,7 +54,7 @@ const float *dg_view(dg_expr x) {
         dg_queue_fail(&graph->queue, DG_ERROR_ARGUMENT, "view: %s cannot be viewed in place; use dg_read",
                       graph->queue.backend->host ? "a parameter" : "a value on a device");
     else
-        compute(graph, node);
+        dg_compute(graph, node);
     return dg_graph_finish(graph) == DG_OK ? node->value : NULL;
 }
 
@@ -89,7 +85,40 @@ dg_status dg_read_top_k(dg_expr x, int64_t k, bool log_softmax, float *values, i
     if (k < 1 || k > n || n > INT32_MAX || !values || !indices)
         dg_queue_fail(&graph->queue, DG_ERROR_ARGUMENT, "top_k: cannot give the best %" PRId64 " of %s%s", k,
                       DG_EXTENT_TEXT(&node->shape), values && indices ? "" : " without arrays for them");
-    else if (compute(graph, node))
+    else if (dg_compute(graph, node))
         top_k(graph, node, k, log_softmax, values, indices);
+    return dg_graph_finish(graph);
+}
+
+dg_status dg_read_gradient(dg_expr x, float *values, size_t count) {
+    const dg_node *node = dg_node_of(x);
+    if (!node) return rejected("read_gradient", x);
+    dg_graph *graph = x.pool->graph;
+    dg_queue *queue = &graph->queue;
+    if (!values || count != (size_t)dg_extent_count(&node->shape))
+        dg_queue_fail(queue, DG_ERROR_SHAPE, "read_gradient: %s %s does not have %zu values", node->op->name,
+                      DG_EXTENT_TEXT(&node->shape), values ? count : 0);
+    else if ((node->flags & (DG_NODE_NEEDS_GRADIENT | DG_NODE_PARAMETER)) != DG_NODE_NEEDS_GRADIENT)
+        dg_queue_fail(queue, DG_ERROR_ARGUMENT,
+                      "read_gradient: %s keeps no gradient: it is a parameter, or depends on none and on no "
+                      "dg_variable",
+                      node->op->name);
+    else if (!graph->pass_is_whole)
+        dg_queue_fail(queue, DG_ERROR_ARGUMENT,
+                      "read_gradient: there has been no backward pass, or the last failed");
+    if (!dg_queue_ok(queue)) return dg_graph_finish(graph);
+
+    /* A view shares its argument's gradient, so this includes what reaches the same values by other routes.
+     */
+    const dg_node *owner = node->op->view ? node->args[0] : node;
+    if (owner->reached != graph->passes)
+        memset(values, 0, count * sizeof(float));
+    else if (!owner->gradient)
+        dg_queue_fail(queue, DG_ERROR_STALE, "read_gradient: the gradient was dropped from pool \"%s\"",
+                      x.pool->name);
+    else
+        dg_queue_download(queue, values,
+                          owner->gradient + (node->op->view ? *(int64_t *)dg_attributes(node) : 0),
+                          count * sizeof(float));
     return dg_graph_finish(graph);
 }

@@ -67,6 +67,26 @@ bool dg_link_arguments(dg_node *node) {
     return true;
 }
 
+static void await_each(dg_node *node) {
+    for (uint32_t i = 0; i < node->arg_count; i++) {
+        dg_node *arg = node->args[i];
+        if (arg->flags & DG_NODE_DROPPED) node->pool->may_need_dropped = true;
+        if (arg->flags & DG_NODE_TRANSIENT) arg->awaited++;
+    }
+    node->flags |= DG_NODE_AWAITS;
+}
+
+void dg_await_arguments(dg_node *node) {
+    if (node->flags & DG_NODE_AWAITS) return;
+    await_each(node);
+    for (uint32_t i = 0; i < node->arg_count; i++) {
+        dg_node *arg = node->args[i];
+        if (!arg->op->view) continue;
+        if (!(arg->flags & DG_NODE_AWAITS)) await_each(arg);
+        if (arg->args[0]->flags & DG_NODE_DROPPED) node->pool->may_need_dropped = true;
+    }
+}
+
 void dg_key_from_attributes(dg_node *node) {
     node->key = dg_hash_bytes(dg_attributes(node), node->op->shared_bytes);
 }

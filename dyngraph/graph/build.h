@@ -36,7 +36,9 @@ __attribute__((always_inline)) static inline dg_node *dg_node_new(dg_graph *grap
     node->shape.dims =
         dims_bytes ? memcpy((char *)node + dims_offset, shape.dims, dims_bytes) : &node->shape.size;
     node->floats = count;
-    node->key = node->mark = 0;
+    node->key = node->mark = node->reached = 0;
+    node->awaited = 0;
+    node->stage = graph->stage;
     node->built_at = dg_context_now(graph->queue.context);
     node->arg_count = arg_count;
     uint32_t inherited = DG_NODE_GRADIENTS_OFF;
@@ -46,8 +48,10 @@ __attribute__((always_inline)) static inline dg_node *dg_node_new(dg_graph *grap
         inherited |= arg->flags;
         crosses |= arg->pool != pool && !(arg->flags & DG_NODE_PARAMETER);
     }
-    node->flags = inherited & graph->new_node_flags;
+    node->flags = (inherited & graph->new_node_flags) | pool->node_flags;
     if (crosses && !dg_link_arguments(node)) return NULL;
+    /* A view that nothing uses, such as a cell's last c, must not hold its argument. */
+    if (inherited & (DG_NODE_TRANSIENT | DG_NODE_DROPPED) && !op->view) dg_await_arguments(node);
     pool->nodes[pool->count++] = node;
     return node;
 }

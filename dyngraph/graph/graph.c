@@ -43,6 +43,8 @@ void dg_graph_clear(dg_graph *graph) {
     for (dg_pool *pool = graph->pools; pool; pool = pool->next) pool->dependants = pool->bonds = NULL;
     for (dg_pool *pool = graph->pools; pool; pool = pool->next) dg_pool_release(pool, NULL);
     dg_release_slots(graph, false);
+    graph->stage = 0;
+    graph->has_dropped = graph->pass_is_whole = false;
     dg_graph_clear_error(graph);
 }
 

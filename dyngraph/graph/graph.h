@@ -37,7 +37,10 @@ struct dg_pool {
     dg_node **nodes;
     uint64_t first_serial, count, capacity;
     dg_arena_pool *memory; /* NULL if the pool is deleted, or is a header that stands for no pool. */
-    uint64_t born_serial;  /* Earlier serials belong to deleted pools that had this header. */
+    uint32_t node_flags;   /* DG_NODE_TRANSIENT or 0. */
+    bool may_need_dropped; /* Some pending node here may have a dropped argument. */
+    bool has_free_chunks;
+    uint64_t born_serial; /* Earlier serials belong to deleted pools that had this header. */
     dg_pool *next;
     dg_bond *dependants, *bonds;
     dg_note *carried;  /* Kept and detached nodes that may be pending. */
@@ -49,6 +52,7 @@ struct dg_pool {
 typedef struct {
     float **dy, **other;
     int64_t count, capacity;
+    int64_t settled; /* The first so many no longer point into nodes. */
 } dg_deferred_rows;
 
 /* A parameter as one graph sees it. It has a header of its own, so its handle is checked like any other. */
@@ -71,7 +75,10 @@ struct dg_graph {
     dg_pool *current;
     uint32_t new_node_flags; /* DG_NODE_NEEDS_GRADIENT or DG_NODE_GRADIENTS_OFF. */
     bool batching;
-    uint64_t marks;
+    uint64_t marks, passes;
+    uint32_t stage;
+    bool has_dropped;
+    bool pass_is_whole; /* The last backward pass ran to its end. */
     uint64_t seed, draws;
     dg_status last_failure;
     struct dg_profile *profile;
@@ -107,6 +114,9 @@ static inline dg_status dg_failure_status(dg_expr failure) {
 static inline dg_slot *dg_slot_of(const dg_node *parameter) {
     return (dg_slot *)parameter->pool;
 }
+
+/* Counts the node in its transient arguments' `awaited`, once, and notes whether any argument is dropped. */
+void dg_await_arguments(dg_node *node);
 
 /* Frees the nodes without computing anything. Pending dependants fail from now on, with `cause` if there is
  * one. */

@@ -7,8 +7,8 @@
 typedef struct dg_node dg_node;
 typedef struct dg_batch dg_batch;
 
-/* Nodes run together if they have the same op, width and key, and the same leading `shared_bytes` of
- * attributes. */
+/* Nodes run together if they have the same op, width and key, the same leading `shared_bytes` of attributes
+ * and, where argument 0 is a parameter, the same one. */
 typedef struct {
     const char *name;
     void (*forward)(dg_batch *batch);
@@ -20,15 +20,25 @@ typedef struct {
     /* Has no kernels: the value and gradient are those of its argument, in its pool, from the int64_t
      * attribute on. */
     bool view;
+    /* Forward works when the result is written over argument 0. */
+    bool in_place;
 } dg_op;
 
 enum {
-    DG_NODE_COMPUTED = 1,
-    DG_NODE_NEEDS_GRADIENT = 2,
-    DG_NODE_PARAMETER = 4,
-    DG_NODE_GONE = 8, /* Stands in for an argument whose pool has been cleared. */
-    DG_NODE_GRADIENTS_OFF = 16,
-    DG_NODE_PACKED = 32, /* A parameter that only products can read as it is stored. */
+    DG_NODE_COMPUTED = 1 << 0,
+    DG_NODE_NEEDS_GRADIENT = 1 << 1,
+    DG_NODE_PARAMETER = 1 << 2,
+    DG_NODE_GONE = 1 << 3, /* Stands in for an argument whose pool has been cleared. */
+    DG_NODE_GRADIENTS_OFF = 1 << 4,
+    DG_NODE_PACKED = 1 << 5, /* A parameter that only products can read as it is stored. */
+    /* In a backward plan: an argument of one node, and of several. */
+    DG_NODE_USED = 1 << 6,
+    DG_NODE_SHARED = 1 << 7,
+    DG_NODE_TRANSIENT = 1 << 8,
+    DG_NODE_AWAITS = 1 << 9,   /* Is counted in its transient arguments' `awaited`. */
+    DG_NODE_PINNED = 1 << 10,  /* Has been read or kept, so being transient no longer drops it. */
+    DG_NODE_DROPPED = 1 << 11, /* Was computed, and its value was given back. */
+    DG_NODE_REVIVED = 1 << 12, /* Was dropped, and is computed again for a backward pass. */
 };
 
 struct dg_node {
@@ -41,6 +51,9 @@ struct dg_node {
     uint64_t key;
     uint64_t built_at;
     uint32_t arg_count, flags;
+    uint32_t awaited; /* If transient: by how many nodes that still need its value. */
+    uint32_t stage;   /* The graph's number of evictions when it was built. */
+    uint64_t reached; /* The last backward pass that gave it a gradient. */
 
     /* The executor's, and meaningful only while `mark` is one of its current marks. */
     uint64_t mark;
@@ -50,6 +63,11 @@ struct dg_node {
 
     dg_node *args[]; /* Then the op's attributes, then the dimensions if there are several. */
 };
+
+/* The floats that are results, and have gradients, as opposed to what forward saves for backward. */
+static inline int64_t dg_result_floats(const dg_node *node) {
+    return dg_extent_count(&node->shape) * (1 + node->op->extra_results);
+}
 
 static inline void *dg_attributes(const dg_node *node) {
     return (void *)(node->args + node->arg_count);

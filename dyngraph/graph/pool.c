@@ -28,6 +28,7 @@ static dg_pool *new_pool(dg_graph *graph, const char *name) {
     if (strcmp(pool->name, name) != 0) pool->born_serial = pool->first_serial;
     memcpy(pool->name, name, strlen(name) + 1);
     pool->next = NULL;
+    pool->node_flags = 0;
     *(graph->pools ? &graph->last_pool->next : &graph->pools) = pool;
     graph->last_pool = pool;
     return pool;
@@ -85,6 +86,7 @@ void dg_pool_release(dg_pool *pool, const dg_error *cause) {
     pool->first_serial += pool->count;
     pool->count = pool->capacity = 0;
     pool->nodes = NULL;
+    pool->may_need_dropped = false;
     dg_arena_pool_clear(pool->memory);
 }
 
@@ -111,6 +113,10 @@ dg_note *dg_pool_note(dg_node *node, dg_note **list) {
 
 void dg_pool_set_cap(dg_pool *pool, size_t bytes) {
     if (pool && pool->memory) dg_arena_pool_set_cap(pool->memory, bytes);
+}
+
+void dg_pool_set_transient(dg_pool *pool, bool transient) {
+    if (pool) pool->node_flags = transient ? DG_NODE_TRANSIENT : 0;
 }
 
 void *dg_pool_alloc(dg_pool *pool, size_t bytes) {

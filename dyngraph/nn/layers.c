@@ -50,8 +50,7 @@ dg_lstm dg_lstm_add(dg_model *model, const char *name, int64_t in, int64_t hidde
 dg_lstm_state dg_lstm_step(const dg_lstm *layer, dg_lstm_state state, dg_expr x) {
     dg_graph *graph = dg_expr_graph(x.pool ? x : state.h);
     dg_expr gates = dg_affine(dg_parameter(graph, layer->w), x, dg_parameter(graph, layer->b));
-    if (state.h.pool) gates = dg_affine(dg_parameter(graph, layer->u), state.h, gates);
-    return dg_lstm_cell(gates, state.c, 1);
+    return dg_lstm_affine_cell(dg_parameter(graph, layer->u), state, gates, 1);
 }
 
 dg_bilstm dg_bilstm_add(dg_model *model, const char *name, int64_t in, int64_t hidden) {

@@ -39,7 +39,7 @@ static dg_expr unary(const unary_op *op, dg_expr x, float alpha, float beta) {
 }
 
 #define UNARY_OP(op_name, function)                                                                          \
-    { {.name = #op_name, .forward = unary_forward, .backward = unary_backward}, function }
+    { {.name = #op_name, .forward = unary_forward, .backward = unary_backward, .in_place = true}, function }
 
 #define DEFINE_UNARY(op_name, function)                                                                      \
     dg_expr dg_##op_name(dg_expr x) {                                                                        \
@@ -140,7 +140,8 @@ static dg_expr binary(const binary_op *op, dg_expr a, dg_expr b) {
 #define DEFINE_BINARY(op_name, function)                                                                     \
     dg_expr dg_##op_name(dg_expr a, dg_expr b) {                                                             \
         static const binary_op op = {                                                                        \
-            {.name = #op_name, .forward = binary_forward, .backward = binary_backward}, function};           \
+            {.name = #op_name, .forward = binary_forward, .backward = binary_backward, .in_place = true},    \
+            function};                                                                                       \
         return binary(&op, a, b);                                                                            \
     }
 

@@ -2,6 +2,11 @@
 #include "dyngraph/exec/checking.h"
 #include "dyngraph/ops/op.h"
 
+static void pass_nothing_on(dg_batch *batch) {
+    (void)batch;
+}
+
+static const dg_op variable_op = {.name = "variable", .backward = pass_nothing_on};
 static const dg_op input_op = {.name = "input"};
 static const dg_op borrowed_op = {.name = "input_borrowed"};
 
@@ -18,9 +23,9 @@ static dg_expr withdraw(dg_graph *graph, dg_node *node) {
     return dg_invalid(graph);
 }
 
-dg_expr dg_input(dg_graph *graph, dg_shape shape, const float *values) {
+static dg_expr copied_input(dg_graph *graph, const dg_op *op, dg_shape shape, const float *values) {
     if (!graph) return DG_NONE;
-    dg_node *node = new_input(graph, &input_op, &shape, values);
+    dg_node *node = new_input(graph, op, &shape, values);
     if (!node) return dg_invalid(graph);
     dg_queue *queue = &graph->queue;
     size_t bytes = (size_t)node->floats * sizeof(float);
@@ -30,8 +35,16 @@ dg_expr dg_input(dg_graph *graph, dg_shape shape, const float *values) {
         queue->backend->upload(&queue->call, node->value, values, bytes);
     else
         dg_queue_refuse(queue, &refusal);
-    node->flags |= DG_NODE_COMPUTED;
+    node->flags |= DG_NODE_COMPUTED | (op == &variable_op ? graph->new_node_flags : 0);
     return dg_queue_ok(queue) ? dg_built(graph, node) : withdraw(graph, node);
+}
+
+dg_expr dg_input(dg_graph *graph, dg_shape shape, const float *values) {
+    return copied_input(graph, &input_op, shape, values);
+}
+
+dg_expr dg_variable(dg_graph *graph, dg_shape shape, const float *values) {
+    return copied_input(graph, &variable_op, shape, values);
 }
 
 dg_expr dg_input_borrowed(dg_graph *graph, dg_shape shape, const float *values) {

@@ -27,7 +27,8 @@ dg_node *dg_window(dg_graph *graph, dg_node *x, int64_t offset, dg_extent shape)
     *(int64_t *)dg_attributes(node) = offset;
     /* The view that was looked through may have cut the gradient. */
     if (!needs_gradient) node->flags &= ~(uint32_t)DG_NODE_NEEDS_GRADIENT;
-    if (aliases && x->flags & DG_NODE_COMPUTED) {
+    if (aliases) node->flags |= x->flags & DG_NODE_DROPPED;
+    if (aliases && (x->flags & (DG_NODE_COMPUTED | DG_NODE_TRANSIENT)) == DG_NODE_COMPUTED) {
         node->value = x->value + offset;
         node->flags |= DG_NODE_COMPUTED;
     }
@@ -35,7 +36,10 @@ dg_node *dg_window(dg_graph *graph, dg_node *x, int64_t offset, dg_extent shape)
 }
 
 static dg_expr carry(dg_graph *graph, dg_node *node) {
-    bool noted = node && (node->flags & DG_NODE_COMPUTED || dg_pool_note(node, &node->pool->carried));
+    if (!node) return dg_invalid(graph);
+    node->flags |= DG_NODE_PINNED;
+    dg_await_arguments(node);
+    bool noted = node->flags & DG_NODE_COMPUTED || dg_pool_note(node, &node->pool->carried);
     return dg_built(graph, noted ? node : NULL);
 }
 

@@ -193,7 +193,10 @@ dg_status dg_trainer_update(dg_trainer *trainer, dg_gradients *gradients, dg_err
 }
 
 static bool can_step_from_factors(const update *work, const dg_slot *slot) {
-    return slot->param->matrix.packed && work->queue->backend->product_step && !slot->node->gradient &&
+    /* With many rows, measuring the factors costs more than storing their product. */
+    const dg_matrix *w = &slot->param->matrix;
+    return slot->products.count * (w->rows + w->columns) < 2 * w->rows * w->columns && w->packed &&
+           work->queue->backend->product_step && !slot->node->gradient &&
            !work->gradients->of[slot->param->index].touched && dg_trains(work->trainer, slot->param->index) &&
            work->trainer->options.optimiser != DG_EG;
 }

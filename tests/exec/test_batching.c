@@ -82,8 +82,9 @@ START_TEST(projections_are_hoisted_out_of_stacked_recurrences) {
     for (size_t i = 0; i < sentences; i++) losses[i] = sentence_loss(graph, &net, 20 - (int)i % 20);
     start_counting();
     ASSERT_OK(dg_backward(dg_sum(losses, sentences), gradients()));
-    /* 19 recurrent products a layer, one input projection a layer, and one output projection. */
-    ck_assert_uint_eq(forward_calls("affine"), 2 * 19 + 2 + 1);
+    /* One input projection a layer, and one output projection. */
+    ck_assert_uint_eq(forward_calls("affine"), 2 + 1);
+    ck_assert_uint_eq(forward_calls("lstm_affine_cell"), 2 * 19);
     ck_assert_uint_eq(forward_calls("lookup"), 1);
     ck_assert_uint_eq(forward_calls("cross_entropy"), 1);
 }

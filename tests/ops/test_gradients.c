@@ -30,6 +30,11 @@ static dg_expr both_results(dg_lstm_state state) {
     return dg_concat(EXPRS(state.h, state.c), 0);
 }
 
+static dg_expr two_steps(dg_expr u, dg_expr gates) {
+    dg_lstm_state state = dg_lstm_affine_cell(u, dg_lstm_cell(gates, DG_NONE, 1), gates, 1);
+    return both_results(dg_lstm_affine_cell(u, state, gates, 1));
+}
+
 static dg_expr labelled(dg_expr logits) {
     dg_shape shape = dg_expr_shape(logits);
     return dg_cross_entropy_batch(logits, (int32_t[]){2, 0, 4, 1, 1, 3},
@@ -83,6 +88,10 @@ static dg_expr labelled(dg_expr logits) {
     X(cross_entropy_rows, labelled(x[0]), {MANY(3, 5)})                                                      \
     X(lstm_start, both_results(dg_lstm_cell(x[0], DG_NONE, 1)), {MANY(12)})                                  \
     X(lstm_cell, both_results(dg_lstm_cell(x[0], x[1], 1)), {ONE(36), MANY(9)})                              \
+    X(lstm_affine_cell,                                                                                      \
+      both_results(dg_lstm_affine_cell(x[0], dg_lstm_cell(x[1], DG_NONE, 1), dg_tanh(x[2]), 1)),             \
+      {ONE(12, 3), MANY(12), MANY(12)})                                                                      \
+    X(lstm_affine_cell_shared_gates, two_steps(x[0], dg_tanh(x[1])), {ONE(12, 3), MANY(12)})                 \
     X(tree_leaf, both_results(dg_tree_lstm_cell(x[0], NULL, NULL, 0)), {MANY(9)})                            \
     X(tree_cell, both_results(dg_tree_lstm_cell(x[0], x + 1, x + 3, 2)),                                     \
       {MANY(9), ONE(3), MANY(3), MANY(3), ONE(3)})                                                           \

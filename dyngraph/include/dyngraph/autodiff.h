@@ -7,11 +7,12 @@
 DG_BEGIN_DECLARATIONS
 
 /* As dg_backward, from any expression, whose gradient is taken to be the `count` values of `seed`, batch
- * included. For both, `gradients` may be NULL if only those of variables are wanted. */
+ * included. `gradients` may be NULL if only those of variables are wanted. */
 DG_API dg_status dg_backward_from(dg_expr y, const float *seed, size_t count, dg_gradients *gradients);
-/* Copies out the gradient that the graph's last backward pass found for a dg_variable; zeros if it did not
- * reach it. */
-DG_API dg_status dg_read_gradient(dg_expr variable, float *values, size_t count);
+/* Copies out the gradient that the graph's last backward pass found for a dg_variable, or for an expression
+ * that depends on one or on a parameter; zeros if it did not reach it. A reshape or a slice may share its
+ * argument's gradient. */
+DG_API dg_status dg_read_gradient(dg_expr x, float *values, size_t count);
 
 /* An operand of a custom op, dense and row-major, for the length of one callback. */
 typedef struct {

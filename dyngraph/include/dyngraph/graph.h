@@ -46,6 +46,14 @@ DG_API dg_status dg_pool_clear(dg_pool *pool);
 /* Clears the pool and removes it. If it was current, "default" becomes so; "default" itself is only cleared.
  */
 DG_API dg_status dg_pool_delete(dg_pool *pool);
+/* The values of nodes built into a transient pool from now on are reused once the nodes that need them have
+ * run, unless they were read or kept. A dropped value is computed again if it is used. */
+DG_API void dg_pool_set_transient(dg_pool *pool, bool transient);
+/* Computes what other pools await from this one, then drops its values and gradients and keeps its records,
+ * sparing what could not be computed again. Backward recomputes what was built between two evictions, and
+ * drops it again, before it goes on to the nodes before. Pointers from dg_view become invalid. On an error
+ * nothing is dropped. */
+DG_API dg_status dg_pool_evict(dg_pool *pool);
 /* Bounds the bytes that the pool reserves; 0 for no bound. */
 DG_API void dg_pool_set_cap(dg_pool *pool, size_t bytes);
 /* Host memory, aligned to 8 bytes, that lasts until the pool is cleared. NULL, with the graph's error set, if

@@ -287,6 +287,9 @@ typedef struct {
 /* `gates` is [4H], the pre-activations i, f, o, g; `c` is [H], or DG_NONE at the start.
  *   c' = sigmoid(f + forget_bias) c + sigmoid(i) tanh(g);  h' = sigmoid(o) tanh(c') */
 DG_API dg_lstm_state dg_lstm_cell(dg_expr gates, dg_expr c, float forget_bias);
+/* dg_lstm_cell(dg_affine(u, state.h, gates), state.c, forget_bias), but the sum is never stored. Without
+ * state.h there is no product. */
+DG_API dg_lstm_state dg_lstm_affine_cell(dg_expr u, dg_lstm_state state, dg_expr gates, float forget_bias);
 /* `gates` is [3H], the pre-activations i, o, g; each child has a forget gate's pre-activation and a cell,
  * both [H]. c' = sigmoid(i) tanh(g) + sum of sigmoid(forgets[k]) cells[k];  h' = sigmoid(o) tanh(c') */
 DG_API dg_lstm_state dg_tree_lstm_cell(dg_expr gates, const dg_expr *forgets, const dg_expr *cells,

@@ -1,0 +1,19 @@
+/* Giving values back before their pool is cleared. */
+#ifndef DG_EXEC_REUSE_H
+#define DG_EXEC_REUSE_H
+
+#include "dyngraph/graph/graph.h"
+
+/* For a node that has no memory of its own to give back. */
+void dg_mark_dropped(dg_node *node);
+/* Drops the node's value if it can be computed again; a view's, if its argument's has been dropped. */
+void dg_drop_value(dg_node *node);
+void dg_drop_gradient(dg_node *node);
+
+/* The memory of argument 0, if `node` is the last to need it and can write over it; otherwise NULL. */
+float *dg_value_to_overwrite(const dg_node *node);
+/* `node` has been computed: its transient arguments are no longer awaited by it and, with `drops`, may be
+ * dropped. */
+void dg_stop_awaiting(dg_node *node, bool drops);
+
+#endif

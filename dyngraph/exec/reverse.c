@@ -1,0 +1,142 @@
+/* Running a plan in reverse. A gradient is placed and zeroed just before the first batch that adds to it,
+ * while that memory is about to be in the cache anyway. */
+#include "dyngraph/exec/backward.h"
+#include "dyngraph/exec/batch.h"
+#include "dyngraph/exec/checking.h"
+#include "dyngraph/exec/profile.h"
+
+#include <string.h>
+
+typedef struct {
+    dg_queue *queue;
+    uint64_t pass, now;
+    bool host;
+    /* On a device, gradients that lie side by side are zeroed by one launch. */
+    float *run_start, *run_end;
+} reversal;
+
+static void zero_run(reversal *state) {
+    if (state->run_start) dg_queue_fill(state->queue, state->run_start, 0, state->run_end - state->run_start);
+    state->run_start = state->run_end = NULL;
+}
+
+__attribute__((noinline)) static void zero_on_device(reversal *state, float *gradient, int64_t floats) {
+    if ((uintptr_t)gradient - (uintptr_t)state->run_end >= DG_VALUE_ALIGNMENT) {
+        zero_run(state);
+        state->run_start = gradient;
+    }
+    state->run_end = gradient + floats;
+}
+
+__attribute__((noinline)) static bool place_slowly(dg_queue *queue, dg_node *node, size_t bytes) {
+    dg_refusal refusal;
+    node->gradient = dg_arena_alloc_slow(node->pool->memory, DG_VALUES, bytes, &refusal);
+    return node->gradient || dg_queue_fail(queue, DG_ERROR_MEMORY, "the gradient of %s %s: %s",
+                                           node->op->name, DG_EXTENT_TEXT(&node->shape), refusal.message);
+}
+
+__attribute__((always_inline)) static inline bool reach_owner(reversal *state, dg_node *node) {
+    int64_t floats = dg_result_floats(node);
+    size_t bytes = (size_t)floats * sizeof(float);
+    if (!node->gradient && !(node->gradient = dg_arena_try_alloc(node->pool->memory, DG_VALUES, bytes)) &&
+        !place_slowly(state->queue, node, bytes))
+        return false;
+    node->reached = state->pass;
+    if (state->host)
+        memset(node->gradient, 0, bytes);
+    else
+        zero_on_device(state, node->gradient, floats);
+    return true;
+}
+
+__attribute__((always_inline)) static inline bool reach(reversal *state, dg_node *node) {
+    if ((node->flags & (DG_NODE_NEEDS_GRADIENT | DG_NODE_PARAMETER)) != DG_NODE_NEEDS_GRADIENT ||
+        node->reached == state->pass)
+        return true;
+    if (!node->op->view) return reach_owner(state, node);
+    /* A view has nothing to run, so it never counts as reached. */
+    dg_node *owner = node->args[0];
+    if (owner->reached != state->pass && !reach_owner(state, owner)) return false;
+    node->gradient = owner->gradient + *(int64_t *)dg_attributes(node);
+    return true;
+}
+
+__attribute__((always_inline)) static inline bool reach_arguments(reversal *state, dg_node *node) {
+    uint32_t flags = 0;
+    for (uint32_t i = 0, count = node->arg_count; i < count; i++) {
+        dg_node *arg = node->args[i];
+        flags |= arg->flags;
+        if (!reach(state, arg)) return false;
+    }
+    return (!(flags & DG_NODE_GONE) && node->built_at == state->now) ||
+           dg_check_arguments(node->pool->graph, node, "differentiated");
+}
+
+static reversal reversal_of(dg_graph *graph) {
+    dg_queue *queue = &graph->queue;
+    return (reversal){queue, graph->passes, dg_context_fresh_time(queue->context), queue->backend->host,
+                      NULL,  NULL};
+}
+
+bool dg_pass_seed(dg_pass *pass) {
+    dg_node *loss = pass->loss;
+    if (!(loss->flags & DG_NODE_NEEDS_GRADIENT)) return true;
+    reversal state = reversal_of(pass->graph);
+    if (!reach(&state, loss)) return false;
+    zero_run(&state);
+    dg_queue *queue = state.queue;
+    if (pass->seed)
+        queue->backend->upload(&queue->call, loss->gradient, pass->seed,
+                               (size_t)dg_extent_count(&loss->shape) * sizeof(float));
+    else
+        dg_queue_fill(queue, loss->gradient, 1, dg_extent_count(&loss->shape));
+    return dg_queue_ok(queue);
+}
+
+/* Cuts the batch down to the nodes that have been reached, and reaches their arguments. */
+__attribute__((always_inline)) static inline bool prepare(reversal *state, dg_batch *batch, dg_node **nodes,
+                                                          size_t size) {
+    size_t count = 0;
+    int64_t rows = 0;
+    for (size_t i = 0; i < size; i++) {
+        dg_node *node = nodes[i];
+        if (node->reached != state->pass) continue;
+        if (!reach_arguments(state, node)) return false;
+        if (count != i) {
+            nodes[i] = nodes[count];
+            nodes[count] = node;
+        }
+        count++;
+        rows += dg_row_count(node);
+    }
+    if (!state->host) zero_run(state);
+    batch->nodes = nodes;
+    batch->count = count;
+    batch->rows = rows;
+    batch->width = nodes[0]->width;
+    return true;
+}
+
+bool dg_pass_run(dg_pass *pass, const dg_plan *plan) {
+    dg_graph *graph = pass->graph;
+    dg_queue *queue = &graph->queue;
+    reversal state = reversal_of(graph);
+    bool plain = !graph->profile && !queue->context->checking;
+    dg_batch batch = {.queue = queue, .backend = queue->backend, .call = &queue->call, .pass = pass};
+    if (!plan->batch_count) return dg_queue_ok(queue);
+    dg_node **nodes = plan->nodes + plan->node_count;
+    for (const uint32_t *size = plan->batch_sizes + plan->batch_count; size != plan->batch_sizes;) {
+        nodes -= *--size;
+        double start = plain ? 0 : dg_profile_clock(graph);
+        if (!(*size == 1 ? prepare(&state, &batch, nodes, 1) : prepare(&state, &batch, nodes, *size)))
+            return false;
+        if (!batch.count) continue;
+        nodes[0]->op->backward(&batch);
+        dg_queue_next_batch(queue);
+        if (!dg_queue_ok(queue)) return false;
+        if (plain) continue;
+        if (graph->profile) dg_profile_add(graph, nodes[0]->op->name, "backward", batch.count, start);
+        if (queue->context->checking && !dg_check_gradients(graph, nodes[0])) return false;
+    }
+    return true;
+}
