@@ -98,6 +98,8 @@ suites_matching = $(foreach suite,$(SUITES),\
 	$(if $(strip $(foreach word,$(1),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite)))
 CHOSEN_SUITES = $(filter-out $(call suites_matching,$(EXCEPT)),$(if $(ONLY),$(call suites_matching,$(ONLY)),$(SUITES)))
 
+include cuda/cuda.mk tests/cuda/cuda.mk
+
 # The second expansion sees the suites that later lines add. Scripts may use anything that `all` builds.
 .SECONDEXPANSION:
 test: $$(CHOSEN_SUITES) $$(if $$(filter %.py %.sh,$$(CHOSEN_SUITES)),all)

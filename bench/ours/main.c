@@ -32,8 +32,8 @@ enum { WORKLOAD_COUNT = sizeof workloads / sizeof *workloads, MODEL_SEED = 1, EX
 
 typedef struct {
     const workload_row *row;
-    const char *ids_path, *weights_path;
-    bool profile;
+    const char *ids_path, *weights_path, *device;
+    bool profile, tf32;
 } arguments;
 
 static bool parse_arguments(int count, char **words, arguments *parsed) {
@@ -42,6 +42,10 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
     for (int i = 2; i < count; i++) {
         if (strcmp(words[i], "--profile") == 0)
             parsed->profile = true;
+        else if (strcmp(words[i], "--tf32") == 0)
+            parsed->tf32 = true;
+        else if (strcmp(words[i], "--device") == 0 && i + 1 < count)
+            parsed->device = words[++i];
         else if (strcmp(words[i], "--ids") == 0 && i + 1 < count)
             parsed->ids_path = words[++i];
         else if (strcmp(words[i], "--save") == 0 && i + 1 < count)
@@ -53,7 +57,10 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
 }
 
 static int usage(void) {
-    (void)fputs("usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile]\nworkloads:", stderr);
+    (void)fputs(
+        "usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile] [--device NAME] [--tf32]\n"
+        "workloads:",
+        stderr);
     for (size_t i = 0; i < WORKLOAD_COUNT; i++) (void)fprintf(stderr, " %s", workloads[i].name);
     (void)fputc('\n', stderr);
     return EXIT_USAGE;
@@ -98,7 +105,9 @@ static bool serve(bench *run, const arguments *given) {
 }
 
 static bool measure(bench *run, const arguments *given) {
-    if (!(run->context = dg_context_new(NULL, &run->error)) ||
+    const dg_context_options *options =
+        DG_CONTEXT_OPTIONS(.device = given->device, .allow_tf32 = given->tf32);
+    if (!(run->context = dg_context_new(options, &run->error)) ||
         !(run->graph = dg_graph_new(run->context, &run->error)) ||
         !(run->model = dg_model_new(run->context, "weights", MODEL_SEED, &run->error)))
         return false;

@@ -37,7 +37,7 @@ typedef struct {
 /* The flags of every verb that runs a graph. */
 extern const flag graph_flags[];
 
-dg_status workspace_open(workspace *work, const verb *action, dg_error *error);
+dg_status workspace_open(workspace *work, const verb *action, const arguments *line, dg_error *error);
 /* Applies graph_flags; after the work, workspace_report writes what they asked for. */
 dg_status workspace_configure(workspace *work, const arguments *line, dg_error *error);
 dg_status workspace_report(workspace *work, dg_error *error);

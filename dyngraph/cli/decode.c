@@ -69,7 +69,7 @@ static dg_status run_loaded(workspace *work, const arguments *line, job_runner *
 
 static dg_status load_and_run(const verb *action, const arguments *line, job_runner *run, dg_error *error) {
     workspace work = {0};
-    dg_status status = workspace_open(&work, action, error);
+    dg_status status = workspace_open(&work, action, line, error);
     if (status == DG_OK) status = network_load(&work.net, work.context, line->operands[0], error);
     if (status == DG_OK) status = run_loaded(&work, line, run, error);
     workspace_close(&work);

@@ -35,7 +35,7 @@ static json_t *describe(const network *net) {
 
 static dg_status run_info(const arguments *line, dg_error *error) {
     workspace work = {0};
-    dg_status status = workspace_open(&work, &info_verb, error);
+    dg_status status = workspace_open(&work, &info_verb, line, error);
     if (status == DG_OK) status = arguments_apply(line, &work.options, NULL, "any task", error);
     if (status == DG_OK) status = network_load(&work.net, work.context, line->operands[0], error);
     if (status == DG_OK) status = write_json(stdout, describe(&work.net), JSON_INDENT(2), error);

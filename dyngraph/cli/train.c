@@ -54,7 +54,7 @@ static dg_status train_and_save(workspace *work, const corpus *examples, const c
 static dg_status run_train(const arguments *line, dg_error *error) {
     workspace work = {0};
     corpus examples = {0}, dev = {0};
-    dg_status status = workspace_open(&work, &train_verb, error);
+    dg_status status = workspace_open(&work, &train_verb, line, error);
     if (status == DG_OK) status = read_flags(&work, line, error);
     if (status == DG_OK) status = read_examples(&work, line, "train", &examples, error);
     if (status == DG_OK) status = read_examples(&work, line, "dev", &dev, error);

@@ -6,6 +6,8 @@
 enum { TRACE_EVENTS = 100000 };
 
 const flag graph_flags[] = {
+    {"device", FLAG_TEXT, "NAME", "cpu", 0, 0, "cpu, cuda or cuda:N"},
+    {"tf32", FLAG_SWITCH, NULL, NULL, 0, 0, "on CUDA, let matrix products round to TF32, for speed"},
     {"no-batching", FLAG_SWITCH, NULL, NULL, 0, 0, "run each node by itself, to see what batching gains"},
     {"profile", FLAG_SWITCH, NULL, NULL, 0, 0,
      "print the time, calls and batch size of each op on standard error"},
@@ -57,10 +59,28 @@ dg_status close_output(FILE **file, const char *path, dg_error *error) {
     return failed ? write_failure(path, error) : DG_OK;
 }
 
-dg_status workspace_open(workspace *work, const verb *action, dg_error *error) {
+/* These are read ahead of the other flags, which cannot be until a model is on the device to name its task.
+ */
+static dg_status read_device_flags(const arguments *line, settings *chosen, dg_error *error) {
+    settings_declare(chosen, graph_flags);
+    dg_status status = DG_OK;
+    for (const typed_flag *typed = line->flags; status == DG_OK && typed < line->flags + line->flag_count;
+         typed++)
+        if (strcmp(typed->name, "device") == 0 || strcmp(typed->name, "tf32") == 0)
+            status = settings_parse(chosen, typed->name, typed->value, error);
+    if (status == DG_OK && setting_on(chosen, "tf32") && strcmp(setting_text(chosen, "device"), "cpu") == 0)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "--tf32 needs --device cuda");
+    return status;
+}
+
+dg_status workspace_open(workspace *work, const verb *action, const arguments *line, dg_error *error) {
+    settings chosen = {0};
+    if (read_device_flags(line, &chosen, error) != DG_OK) return error->status;
     settings_declare(&work->options, action->flags);
     if (action->task_flags != NO_TASK_FLAGS) settings_declare(&work->options, graph_flags);
-    work->context = dg_context_new(NULL, error);
+    work->context = dg_context_new(DG_CONTEXT_OPTIONS(.device = setting_text(&chosen, "device"),
+                                                      .allow_tf32 = setting_on(&chosen, "tf32")),
+                                   error);
     if (work->context) work->graph = dg_graph_new(work->context, error);
     return work->graph ? DG_OK : error->status;
 }

@@ -1,4 +1,5 @@
 #include "dyngraph/graph/context.h"
+#include "dyngraph/graph/plugin.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -27,9 +28,28 @@ void *dg_context_new_object(dg_context *context, const char *name, size_t bytes,
     return NULL;
 }
 
+/* The N of "cuda:N", 0 for "cuda", and -1 for anything else. */
+static int gpu_index(const char *device) {
+    if (strcmp(device, "cuda") == 0) return 0;
+    if (strncmp(device, "cuda:", strlen("cuda:")) != 0) return -1;
+    const char *number = device + strlen("cuda:");
+    size_t digits = strspn(number, "0123456789");
+    return digits >= 1 && digits <= 9 && !number[digits] ? (int)strtol(number, NULL, 10) : -1;
+}
+
+static dg_status open_gpu(dg_context *context, const dg_context_options *options, dg_error *error) {
+    int index = gpu_index(options->device);
+    if (index < 0)
+        return dg_error_set(error, DG_ERROR_DEVICE,
+                            "unknown device \"%s\": use \"cpu\", \"cuda\" or \"cuda:N\"", options->device);
+    if (!(context->backend = dg_cuda_backend(error))) return DG_ERROR_DEVICE;
+    char message[sizeof error->message];
+    context->device = context->backend->open(index, options->allow_tf32, message, sizeof message);
+    return context->device ? DG_OK : dg_error_set(error, DG_ERROR_DEVICE, "%s", message);
+}
+
 static dg_status open_device(dg_context *context, const dg_context_options *options, dg_error *error) {
-    if (options->device && strcmp(options->device, "cpu") != 0)
-        return dg_error_set(error, DG_ERROR_DEVICE, "unknown device \"%s\": use \"cpu\"", options->device);
+    if (options->device && strcmp(options->device, "cpu") != 0) return open_gpu(context, options, error);
     const char *isa = options->isa ? options->isa : getenv("DYNGRAPH_ISA");
     if (isa && !*isa) isa = NULL;
     context->backend = dg_cpu_backend(isa);

@@ -8,13 +8,15 @@ DG_BEGIN_DECLARATIONS
 
 typedef struct {
     size_t size;
-    const char *device; /* "cpu". */
+    const char *device; /* "cpu", "cuda" or "cuda:N". */
     /* "avx512", "avx2", "neon", "generic" or "reference"; NULL for $DYNGRAPH_ISA, or else the fastest. */
     const char *isa;
     size_t memory_limit; /* Bytes for everything that the context holds, weights included; 0 for no limit. */
     /* Slow, for debugging: fills cleared memory with NaNs, verifies that borrowed buffers did not change, and
      * names the first node to make a NaN, or a gradient that is not finite. */
     bool checking;
+    bool allow_tf32; /* On CUDA, lets matrix products round their operands to ten bits of fraction, for speed.
+                      */
 } dg_context_options;
 #define DG_CONTEXT_OPTIONS(...) DG_OPTIONS(dg_context_options, .device = "cpu", __VA_ARGS__)
 

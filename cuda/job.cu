@@ -1,0 +1,99 @@
+#include "cuda/job.h"
+
+#include <cstdio>
+#include <cstdlib>
+
+namespace dg {
+
+void report(dg_call *call, const char *action, const char *cause) {
+    cudaGetLastError(); /* Or cuBLAS would take the error for that of its own next launch. */
+    if (call->failure) return;
+    Stream &stream = *static_cast<Stream *>(call->stream);
+    snprintf(stream.failure, sizeof stream.failure, "cuda:%d failed while %s: %s", stream.device->index,
+             action, cause);
+    call->failure = stream.failure;
+}
+
+Job::Job(dg_call *caller) : call(caller), stream(*static_cast<Stream *>(caller->stream)) {
+    Device &device = *stream.device;
+    if (ok() && device.unreported != cudaSuccess)
+        check(device.unreported.exchange(cudaSuccess), "waiting for work or managing memory");
+    if (ok()) check(select_device(device), "selecting the device");
+    if (ok()) check(obey_barriers(stream), "ordering the streams");
+}
+
+/* The flag is set last, so that another thread's barrier cannot clear it ahead of this job's work. */
+Job::~Job() {
+    send();
+    stream.worked_since_barrier.store(true, std::memory_order_release);
+}
+
+bool Job::check(cudaError_t status, const char *action) {
+    if (status != cudaSuccess) report(call, action, cudaGetErrorString(status));
+    return ok();
+}
+
+bool Job::check(cublasStatus_t status, const char *action) {
+    if (status != CUBLAS_STATUS_SUCCESS) report(call, action, cublasGetStatusString(status));
+    return ok();
+}
+
+void *Job::workspace_bytes(size_t bytes) {
+    void *memory = ok() ? call->workspace(call, bytes) : nullptr;
+    if (!memory) refused = true;
+    return memory;
+}
+
+/* The padding is sent too, so that a call's arrays, which lie side by side, travel in one copy. */
+const void *Job::array_bytes(const void *values, size_t bytes) {
+    static const char zeros[WORKSPACE_ALIGNMENT] = {};
+    if (!values) return nullptr;
+    size_t padding = -bytes % WORKSPACE_ALIGNMENT;
+    char *memory = workspace<char>(int64_t(bytes + padding));
+    if (!memory) return nullptr;
+    stage(memory, values, bytes);
+    stage(memory + bytes, zeros, padding);
+    return memory;
+}
+
+void *Job::host_bytes(HostUse use, size_t bytes) {
+    HostBuffer &buffer = stream.buffers[use];
+    if (ok() && bytes > buffer.bytes) {
+        free(buffer.memory);
+        buffer.memory = malloc(2 * bytes);
+        buffer.bytes = buffer.memory ? 2 * bytes : 0;
+        if (!buffer.memory) report(call, "planning a batch", "the host is out of memory");
+    }
+    return ok() ? buffer.memory : nullptr;
+}
+
+bool evenly_spaced(dg_rows rows, int64_t m, int64_t *stride) {
+    if (m == 1) return true;
+    intptr_t bytes = intptr_t(rows[1]) - intptr_t(rows[0]);
+    for (int64_t i = 1; i < m; i++)
+        if (!rows[i - 1] || !rows[i] || intptr_t(rows[i]) - intptr_t(rows[i - 1]) != bytes) return false;
+    *stride = bytes / intptr_t(sizeof(float));
+    return true;
+}
+
+Rows Job::rows(dg_rows table, int64_t m) {
+    int64_t stride = 0;
+    if (!table) return {};
+    if (evenly_spaced(table, m, &stride)) return {table[0], stride, nullptr};
+    return {nullptr, 0, array(table, m)};
+}
+
+cublasHandle_t Job::blas() {
+    if (!send()) return nullptr;
+    if (stream.blas) return stream.blas;
+    cublasHandle_t handle = nullptr;
+    if (!check(cublasCreate(&handle), "starting cuBLAS")) return nullptr;
+    cublasMath_t mode = stream.device->allow_tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH;
+    if (check(cublasSetStream(handle, stream.handle), "starting cuBLAS") &&
+        check(cublasSetMathMode(handle, mode), "starting cuBLAS"))
+        return stream.blas = handle;
+    check(cublasDestroy(handle), "stopping cuBLAS");
+    return nullptr;
+}
+
+} // namespace dg

@@ -1,0 +1,97 @@
+/* One call of the back end. A job selects the device, brings tables to it and checks every status. After a
+ * failure or a refusal of workspace, all that it is asked does nothing, so kernels need no checks between
+ * steps.
+ */
+#ifndef DG_CUDA_JOB_H
+#define DG_CUDA_JOB_H
+
+#include "cuda/kernels.h"
+#include "cuda/stream.h"
+
+namespace dg {
+
+constexpr size_t WORKSPACE_ALIGNMENT = 64;
+
+/* A table of rows as kernels see it. Evenly spaced rows need no memory. */
+struct Rows {
+    float *first;
+    int64_t stride;
+    float *const *table; /* On the device; NULL if the rows are evenly spaced. */
+
+    __device__ float *operator[](int64_t i) const {
+        return table ? table[i] : first + i * stride;
+    }
+    __host__ __device__ explicit operator bool() const {
+        return first || table;
+    }
+};
+
+/* Whether the rows are evenly spaced; if so, `stride` is set, in floats, unless there is only one. */
+bool evenly_spaced(dg_rows rows, int64_t m, int64_t *stride);
+
+/* Keeps the call's first failure. */
+void report(dg_call *call, const char *action, const char *cause);
+
+class Job {
+  public:
+    explicit Job(dg_call *call);
+    ~Job();
+    Job(const Job &) = delete;
+    Job &operator=(const Job &) = delete;
+
+    bool ok() const {
+        return !refused && !call->failure;
+    }
+    bool check(cudaError_t status, const char *action);
+    bool check(cublasStatus_t status, const char *action);
+
+    /* Device memory that lasts for the batch; NULL unless ok(). */
+    template <class T>
+    T *workspace(int64_t count) {
+        return static_cast<T *>(workspace_bytes(size_t(count) * sizeof(T)));
+    }
+    /* A device copy of a host array, which may be NULL. */
+    template <class T>
+    const T *array(const T *values, int64_t count) {
+        return static_cast<const T *>(array_bytes(values, size_t(count) * sizeof(T)));
+    }
+    /* Host memory that lasts until it is next asked for the same use; NULL unless ok(). */
+    template <class T>
+    T *host(HostUse use, int64_t count) {
+        return static_cast<T *>(host_bytes(use, size_t(count) * sizeof(T)));
+    }
+    /* `table` may be NULL, and so may its entries. */
+    Rows rows(dg_rows table, int64_t m);
+
+    template <class... Parameters, class... Arguments>
+    void launch(void (*kernel)(Parameters...), dim3 grid, dim3 block, Arguments... arguments) {
+        if (!send()) return;
+        cudaLaunchConfig_t config = {};
+        config.gridDim = grid;
+        config.blockDim = block;
+        config.stream = stream.handle;
+        check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+    }
+    /* The stream's handle; NULL unless ok(). */
+    cublasHandle_t blas();
+
+    /* Copies `from` into pinned memory, bound for `to`. */
+    void stage(void *to, const void *from, size_t bytes);
+    /* Queues what has been staged, as must be done before other work is queued. Returns ok(). */
+    bool send();
+
+    dg_call *const call;
+    Stream &stream;
+
+  private:
+    void *workspace_bytes(size_t bytes);
+    const void *array_bytes(const void *values, size_t bytes);
+    void *host_bytes(HostUse use, size_t bytes);
+    void next_segment();
+
+    bool refused = false;
+};
+
+} // namespace dg
+
+#endif

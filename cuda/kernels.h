@@ -1,0 +1,27 @@
+/* Declares every entry of the back-end table. To add one, name it here and define it in any .cu file of this
+ * folder, in namespace dg, with the signature that kernels/backend.h gives it. */
+#ifndef DG_CUDA_KERNELS_H
+#define DG_CUDA_KERNELS_H
+
+#include "kernels/backend.h"
+
+#include <type_traits>
+
+// clang-format off
+#define DG_CUDA_ENTRIES(X)                                                                       \
+    X(open) X(close) X(acquire) X(release) X(fence) X(owns)                                      \
+    X(stream_new) X(stream_free) X(barrier) X(upload) X(download)                                \
+    X(fill) X(copy) X(accumulate) X(strided) X(noise)                                            \
+    X(unary) X(unary_gradient) X(binary) X(binary_gradient)                                      \
+    X(product) X(product_input_gradient) X(product_weight_gradient) X(gemm)                      \
+    X(softmax) X(softmax_gradient) X(softmax_loss) X(softmax_loss_gradient) X(top_k)             \
+    X(cell) X(cell_gradient) X(attend) X(attend_gradient)                                        \
+    X(sum_squares) X(step) X(commit_workspace)
+// clang-format on
+
+namespace dg {
+#define DG_DECLARE_ENTRY(name) std::remove_pointer_t<decltype(dg_backend::name)> name;
+DG_CUDA_ENTRIES(DG_DECLARE_ENTRY)
+} // namespace dg
+
+#endif

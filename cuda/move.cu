@@ -1,0 +1,45 @@
+/* Filling, copying and adding rows. */
+#include "cuda/scalar.h"
+#include "cuda/scatter.h"
+#include "kernels/noise.h"
+
+namespace dg {
+
+void fill(dg_call *call, dg_rows y_rows, float value, int64_t m, int64_t n) {
+    Job job(call);
+    Rows y = job.rows(y_rows, m);
+    each_element(job, m, n, [=] __device__(int64_t i, int64_t j) { y[i][j] = value; });
+}
+
+void copy(dg_call *call, dg_rows y_rows, dg_rows x_rows, int64_t m, int64_t n) {
+    Job job(call);
+    Rows y = job.rows(y_rows, m), x = job.rows(x_rows, m);
+    copy_rows(job, y, x, {}, m, n);
+}
+
+void accumulate(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
+    Job job(call);
+    add_rows(job, y, job.rows(x, m), m, n);
+}
+
+static __device__ float draw(const dg_noise &law, uint64_t seed, uint32_t index) {
+    switch (law.kind) {
+    case DG_NOISE_UNIFORM: return dg_noise_uniform(seed, index, law.a, law.b);
+    case DG_NOISE_NORMAL: return dg_noise_normal(seed, index, law.a, law.b);
+    case DG_NOISE_BERNOULLI: return dg_noise_bernoulli(seed, index, law.a, law.b);
+    }
+    return NAN;
+}
+
+void noise(dg_call *call, const dg_noise *noise, dg_rows y_rows, const uint64_t *row_keys, int64_t m,
+           int64_t n) {
+    Job job(call);
+    dg_noise law = *noise;
+    Rows y = job.rows(y_rows, m);
+    const uint64_t *keys = job.array(row_keys, m);
+    each_element(job, m, n, [=] __device__(int64_t i, int64_t j) {
+        y[i][j] = draw(law, dg_noise_seed(keys[i]), uint32_t(j));
+    });
+}
+
+} // namespace dg

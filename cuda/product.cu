@@ -1,0 +1,103 @@
+/* Matrix products, on cuBLAS. Evenly spaced rows are a matrix as they lie; others pass through workspace. */
+#include "cuda/scatter.h"
+
+namespace dg {
+
+/* Whether the rows form a matrix, whose pitch is then in `matrix`. Rows far apart are in unrelated chunks,
+ * whose distance would make cuBLAS's choice of kernel, and so the rounding, differ from run to run. */
+static bool lie_as_matrix(dg_rows rows, int64_t m, int64_t n, Rows *matrix) {
+    *matrix = {rows[0], n, nullptr};
+    return evenly_spaced(rows, m, &matrix->stride) && matrix->stride >= n && matrix->stride <= 16 * n + 64;
+}
+
+static Rows new_matrix(Job &job, int64_t m, int64_t n) {
+    return {job.workspace<float>(m * n), n, nullptr};
+}
+
+static Rows as_matrix(Job &job, dg_rows rows, int64_t m, int64_t n) {
+    Rows matrix;
+    if (lie_as_matrix(rows, m, n, &matrix)) return matrix;
+    matrix = new_matrix(job, m, n);
+    copy_rows(job, matrix, job.rows(rows, m), {}, m, n);
+    return matrix;
+}
+
+static Rows rows_of(const dg_matrix *w) {
+    return {w->data, w->columns, nullptr};
+}
+
+static cublasOperation_t operation(bool transpose) {
+    return transpose ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+/* cuBLAS is column-major, and so sees each matrix transposed: it is asked for C' = op(B)' op(A)'. */
+static void multiply(Job &job, const dg_gemm &shape, Rows c, Rows a, Rows b) {
+    const float one = 1, beta = shape.accumulate ? 1 : 0;
+    if (cublasHandle_t handle = job.blas())
+        job.check(cublasSgemm_64(handle, operation(shape.transpose_b), operation(shape.transpose_a),
+                                 shape.columns, shape.rows, shape.inner, &one, b.first, b.stride, a.first,
+                                 a.stride, &beta, c.first, c.stride),
+                  "multiplying matrices");
+}
+
+void product(dg_call *call, const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend_rows, int64_t m) {
+    Job job(call);
+    Rows result, addend = job.rows(addend_rows, m), input = as_matrix(job, x, m, w->columns);
+    bool in_place = lie_as_matrix(y, m, w->rows, &result);
+    if (!in_place) result = new_matrix(job, m, w->rows);
+    if (in_place && addend) copy_rows(job, result, addend, {}, m, w->rows);
+    multiply(job, {m, w->rows, w->columns, false, true, in_place && addend}, result, input, rows_of(w));
+    if (!in_place) copy_rows(job, job.rows(y, m), result, addend, m, w->rows);
+}
+
+void product_input_gradient(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    Job job(call);
+    Rows result, input = as_matrix(job, dy, m, w->rows);
+    bool in_place = lie_as_matrix(dx, m, w->columns, &result);
+    if (!in_place) result = new_matrix(job, m, w->columns);
+    multiply(job, {m, w->columns, w->rows, false, false, in_place}, result, input, rows_of(w));
+    if (!in_place) add_rows(job, dx, result, m, w->columns);
+}
+
+void product_weight_gradient(dg_call *call, const dg_matrix *dw, dg_rows dy, dg_rows x, int64_t m) {
+    Job job(call);
+    Rows left = as_matrix(job, dy, m, dw->rows), right = as_matrix(job, x, m, dw->columns);
+    multiply(job, {dw->rows, dw->columns, m, true, false, true}, rows_of(dw), left, right);
+}
+
+/* One matrix may serve a whole batch, at a stride of 0. */
+static Rows as_batch(Job &job, dg_rows matrices, int64_t m, int64_t floats) {
+    if (std::count(matrices, matrices + m, matrices[0]) == m) return {matrices[0], 0, nullptr};
+    return as_matrix(job, matrices, m, floats);
+}
+
+void gemm(dg_call *call, const dg_gemm *shape, dg_rows c_rows, dg_rows a_rows, dg_rows b_rows, int64_t m) {
+    Job job(call);
+    int64_t rows = shape->rows, columns = shape->columns, inner = shape->inner, floats = rows * columns;
+    Rows c, a = as_batch(job, a_rows, m, rows * inner), b = as_batch(job, b_rows, m, inner * columns);
+    bool in_place = lie_as_matrix(c_rows, m, floats, &c);
+    if (!in_place) c = new_matrix(job, m, floats);
+    const float one = 1, beta = in_place && shape->accumulate ? 1 : 0;
+    if (cublasHandle_t handle = job.blas())
+        job.check(cublasSgemmStridedBatched_64(
+                      handle, operation(shape->transpose_b), operation(shape->transpose_a), columns, rows,
+                      inner, &one, b.first, shape->transpose_b ? inner : columns, b.stride, a.first,
+                      shape->transpose_a ? rows : inner, a.stride, &beta, c.first, columns, c.stride, m),
+                  "multiplying a batch of matrices");
+    if (in_place) return;
+    if (shape->accumulate)
+        add_rows(job, c_rows, c, m, floats);
+    else
+        copy_rows(job, job.rows(c_rows, m), c, {}, m, floats);
+}
+
+/* A weight gradient gathers two tables; accumulate has one table and its destinations; one row needs nothing.
+ */
+size_t commit_workspace(int64_t m, int64_t n, int64_t k) {
+    if (m == 1) return 0;
+    size_t table = size_t(m) * sizeof(float *) + WORKSPACE_ALIGNMENT;
+    size_t gathered = size_t(m) * size_t(n + k) * sizeof(float) + 2 * WORKSPACE_ALIGNMENT;
+    return table + std::max(table + gathered, destinations_workspace(m));
+}
+
+} // namespace dg

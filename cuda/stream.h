@@ -1,0 +1,68 @@
+/* The state behind the back end's `device` and `stream` pointers. */
+#ifndef DG_CUDA_STREAM_H
+#define DG_CUDA_STREAM_H
+
+#include <atomic>
+#include <cstdint>
+#include <cublas_v2.h>
+#include <cuda_runtime.h>
+#include <mutex>
+
+namespace dg {
+
+struct Stream;
+
+struct Device {
+    int index;
+    bool allow_tf32;
+    std::mutex lock; /* Guards `streams` and `last_barrier`. */
+    Stream *streams;
+    cudaEvent_t last_barrier;
+    std::atomic<uint64_t> barriers;
+    /* From a call that has nobody to tell, such as a fence; the next job reports it. */
+    std::atomic<cudaError_t> unreported;
+};
+
+/* Pinned memory: a ring of segments for uploads, then an area for downloads. The host refills a segment only
+ * once the event that follows its copies has passed. */
+struct Staging {
+    static constexpr size_t SEGMENTS = 6, SEGMENT_BYTES = 128 << 10, DOWNLOAD_BYTES = 256 << 10;
+    static constexpr size_t RING_BYTES = SEGMENTS * SEGMENT_BYTES, BYTES = RING_BYTES + DOWNLOAD_BYTES;
+    char *memory;
+    cudaEvent_t emptied[SEGMENTS];
+    bool in_flight[SEGMENTS];
+    size_t segment, used;
+    /* The last `unsent` bytes of the segment are bound for `destination`; neighbours share one copy. */
+    char *destination;
+    size_t unsent;
+};
+
+/* Host memory that only grows, so that a steady state allocates nothing. */
+struct HostBuffer {
+    void *memory;
+    size_t bytes;
+};
+enum HostUse { JOINED_ROWS, SPANS, CLUSTERS, HOST_USES };
+
+struct Stream {
+    Device *device;
+    Stream *next;
+    cudaStream_t handle;
+    cublasHandle_t blas; /* Made on first use. One to a stream keeps cuBLAS reproducible. */
+    cudaEvent_t reached; /* Recorded by other streams' barriers. */
+    uint64_t barriers_obeyed;
+    std::atomic<bool> worked_since_barrier;
+    Staging staging;
+    HostBuffer buffers[HOST_USES];
+    char failure[200];
+};
+
+/* Makes the device the calling thread's current one. It is not put back: selecting another device would
+ * create a context on it. */
+cudaError_t select_device(const Device &device);
+/* Holds the stream's next work back until the device's last barrier. */
+cudaError_t obey_barriers(Stream &stream);
+
+} // namespace dg
+
+#endif

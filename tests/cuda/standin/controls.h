@@ -1,0 +1,29 @@
+/* What a test can see and set of the stand-in, which exports one of these as STANDIN_SYMBOL. */
+#ifndef DG_STANDIN_CONTROLS_H
+#define DG_STANDIN_CONTROLS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define STANDIN_SYMBOL "standin_controls_entry"
+
+typedef struct {
+    uint64_t launches, library_calls, copies;
+    uint64_t waits;       /* Every call in which the host waits for the device. */
+    uint64_t allocations; /* Device and pinned. */
+} standin_counts;
+
+typedef struct {
+    standin_counts counts;
+    size_t device_bytes; /* Allocated now. */
+    int64_t resources;   /* Allocations, streams, events and handles alive. */
+
+    bool has_driver;
+    int devices, capability; /* 90 for 9.0. */
+    size_t capacity;         /* Of device memory. */
+    /* If positive, counts down with each call that can fail, and the call that takes it to 0 fails. */
+    int64_t fail_in;
+} standin_controls;
+
+#endif

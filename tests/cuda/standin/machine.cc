@@ -1,0 +1,97 @@
+/* Devices, errors and injected failures. */
+#include "tests/cuda/standin/machine.h"
+
+#include <cstdarg>
+#include <cstdio>
+
+standin_controls standin_controls_entry = {{}, 0, 0, true, 2, 90, size_t(2) << 30, 0};
+
+namespace standin {
+
+static std::recursive_mutex lock;
+static cudaError_t fault;
+static thread_local cudaError_t last_error;
+static thread_local int selected;
+
+Call::Call(Kind kind, cudaError_t injected) : guard(lock) {
+    status = fault;
+    if (kind == MAY_FAIL && controls.fail_in > 0 && --controls.fail_in == 0) status = injected;
+    if (status != cudaSuccess) fail(status);
+}
+
+int current_device() {
+    return selected;
+}
+
+cudaError_t fail(cudaError_t status) {
+    return last_error = status;
+}
+
+cudaError_t crash(cudaError_t status, const char *format, ...) {
+    if (fault != cudaSuccess) return fail(fault);
+    va_list arguments;
+    va_start(arguments, format);
+    fputs("stand-in: ", stderr);
+    vfprintf(stderr, format, arguments);
+    fputc('\n', stderr);
+    va_end(arguments);
+    return fail(fault = status);
+}
+
+cudaError_t crashed() {
+    return fault;
+}
+
+} // namespace standin
+
+using namespace standin;
+
+const char *cudaGetErrorString(cudaError_t status) {
+    switch (status) {
+    case cudaSuccess: return "no error";
+    case cudaErrorInvalidValue: return "invalid argument";
+    case cudaErrorMemoryAllocation: return "out of memory";
+    case cudaErrorInvalidConfiguration: return "invalid configuration argument";
+    case cudaErrorInvalidDevice: return "invalid device ordinal";
+    case cudaErrorInvalidResourceHandle: return "invalid resource handle";
+    case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
+    case cudaErrorLaunchFailure: return "unspecified launch failure";
+    default: return "unknown error";
+    }
+}
+
+cudaError_t cudaGetLastError() {
+    cudaError_t status = last_error;
+    last_error = cudaSuccess;
+    return status;
+}
+
+cudaError_t cudaGetDeviceCount(int *count) {
+    Call call;
+    if (call.status) return call.status;
+    if (!controls.has_driver) return fail(cudaErrorInsufficientDriver);
+    *count = controls.devices;
+    return *count ? cudaSuccess : fail(cudaErrorNoDevice);
+}
+
+cudaError_t cudaGetDevice(int *device) {
+    *device = selected;
+    return cudaSuccess;
+}
+
+cudaError_t cudaSetDevice(int device) {
+    Call call;
+    if (call.status) return call.status;
+    if (device < 0 || device >= controls.devices) return fail(cudaErrorInvalidDevice);
+    selected = device;
+    return cudaSuccess;
+}
+
+cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attribute, int device) {
+    Call call;
+    if (call.status) return call.status;
+    if (device < 0 || device >= controls.devices) return fail(cudaErrorInvalidDevice);
+    *value =
+        attribute == cudaDevAttrComputeCapabilityMajor ? controls.capability / 10 : controls.capability % 10;
+    return cudaSuccess;
+}

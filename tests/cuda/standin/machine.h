@@ -1,0 +1,49 @@
+/* What the parts of the stand-in share. One lock covers it all, and kernels run under it. */
+#ifndef DG_STANDIN_MACHINE_H
+#define DG_STANDIN_MACHINE_H
+
+#include "tests/cuda/standin/controls.h"
+
+#include <cuda_runtime.h>
+#include <mutex>
+
+extern "C" __attribute__((visibility("default"))) standin_controls standin_controls_entry;
+
+namespace standin {
+
+inline standin_controls &controls = standin_controls_entry;
+
+/* Begins every call of the runtime or of a library. */
+class Call {
+  public:
+    enum Kind { MAY_FAIL, RELEASES };
+    explicit Call(Kind kind = MAY_FAIL, cudaError_t injected = cudaErrorUnknown);
+    /* Not cudaSuccess if the call must fail: it was told to, or the device has crashed. */
+    cudaError_t status;
+
+  private:
+    std::lock_guard<std::recursive_mutex> guard;
+};
+
+int current_device();
+/* Sets the thread's last error, and returns it. */
+cudaError_t fail(cudaError_t status);
+/* A broken rule. It is printed, and as after a fault on a GPU, every later call fails. */
+cudaError_t crash(cudaError_t status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+cudaError_t crashed();
+
+/* Whether the bytes lie in one allocation of the current device. */
+bool on_device(const void *start, size_t bytes);
+/* Device memory can be touched only between these. */
+void unlock_memory();
+void lock_memory();
+
+/* Checks that the stream is alive and the current device's. */
+cudaError_t check_stream(cudaStream_t stream);
+/* The work runs when the host waits for it, and no sooner. */
+cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
+cudaError_t wait_for_device();
+
+} // namespace standin
+
+#endif

@@ -1,0 +1,187 @@
+/* Device memory is one mapping that can be touched only while queued work runs. It comes and goes full of
+ * NaNs, and each allocation is followed by a zone that must stay that way. */
+#include "tests/cuda/standin/machine.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+#include <sys/mman.h>
+#include <unistd.h>
+#include <vector>
+
+namespace standin {
+
+constexpr size_t REGION = size_t(4) << 30, GRANULE = 2 << 20, ALIGNMENT = 256, ZONE = 256;
+constexpr unsigned char NAN_BYTE = 0xff;
+
+struct Allocation {
+    size_t bytes;
+    int device;
+};
+using Allocations = std::map<uintptr_t, Allocation>;
+
+static Allocations device_memory, pinned_memory;
+static uintptr_t region;
+static size_t extent; /* Of the region that has been used. */
+
+static size_t round_up(size_t bytes, size_t unit) {
+    return (bytes + unit - 1) / unit * unit;
+}
+
+static void protect(int access) {
+    if (extent && mprotect(reinterpret_cast<void *>(region), extent, access) != 0) abort();
+}
+
+void unlock_memory() {
+    protect(PROT_READ | PROT_WRITE);
+}
+
+void lock_memory() {
+    protect(PROT_NONE);
+}
+
+/* Huge pages make the changes of protection cheap. */
+static void reserve_region() {
+    void *start =
+        mmap(nullptr, REGION + GRANULE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED) abort();
+    madvise(start, REGION + GRANULE, MADV_HUGEPAGE);
+    region = round_up(uintptr_t(start), GRANULE);
+}
+
+static const Allocation *holder(const Allocations &allocations, const void *start, size_t bytes) {
+    auto found = allocations.upper_bound(uintptr_t(start));
+    if (found == allocations.begin()) return nullptr;
+    --found;
+    return uintptr_t(start) - found->first + bytes <= found->second.bytes ? &found->second : nullptr;
+}
+
+bool on_device(const void *start, size_t bytes) {
+    const Allocation *allocation = holder(device_memory, start, bytes);
+    return allocation && allocation->device == current_device();
+}
+
+/* Sizes and numbers do not happen to be addresses of mapped pages. */
+bool holds_host_pointer(const void *argument, size_t bytes) {
+    Call call(Call::RELEASES);
+    for (size_t at = 0; at + sizeof(uintptr_t) <= bytes; at += sizeof(uintptr_t)) {
+        uintptr_t word;
+        memcpy(&word, static_cast<const char *>(argument) + at, sizeof word);
+        if (word >> 46 == 0 || word >> 48 != 0 || word - region < REGION) continue;
+        unsigned char resident;
+        if (mincore(reinterpret_cast<void *>(word & -uintptr_t(getpagesize())), 1, &resident) == 0)
+            return true;
+    }
+    return false;
+}
+
+static size_t footprint(size_t bytes) {
+    return round_up(bytes + ZONE, ALIGNMENT);
+}
+
+static uintptr_t first_fit(size_t bytes) {
+    uintptr_t start = region + ZONE;
+    for (const auto &[address, allocation] : device_memory) {
+        if (address - start >= footprint(bytes)) break;
+        start = address + footprint(allocation.bytes);
+    }
+    return start + footprint(bytes) <= region + REGION ? start : 0;
+}
+
+static void poison(void *start, size_t bytes) {
+    unlock_memory();
+    memset(start, NAN_BYTE, bytes);
+    lock_memory();
+}
+
+static void check_zone(const unsigned char *start, size_t bytes) {
+    unlock_memory();
+    if (std::count(start + bytes, start + bytes + ZONE, NAN_BYTE) != ZONE)
+        crash(cudaErrorIllegalAddress, "something wrote past an allocation of %zu bytes", bytes);
+    lock_memory();
+}
+
+} // namespace standin
+
+using namespace standin;
+
+cudaError_t cudaMalloc(void **memory, size_t bytes) {
+    Call call(Call::MAY_FAIL, cudaErrorMemoryAllocation);
+    if (call.status) return call.status;
+    if (!region) reserve_region();
+    uintptr_t start =
+        bytes <= REGION && controls.device_bytes + bytes <= controls.capacity ? first_fit(bytes) : 0;
+    if (!start) return fail(cudaErrorMemoryAllocation);
+    device_memory[start] = {bytes, current_device()};
+    extent = std::max(extent, round_up(start + footprint(bytes) - region, GRANULE));
+    poison(*memory = reinterpret_cast<void *>(start), footprint(bytes));
+    controls.device_bytes += bytes;
+    controls.counts.allocations++;
+    controls.resources++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFree(void *memory) {
+    Call call(Call::RELEASES);
+    auto found = device_memory.find(uintptr_t(memory));
+    if (found == device_memory.end()) return crash(cudaErrorInvalidValue, "cudaFree of no allocation");
+    wait_for_device();
+    check_zone(static_cast<unsigned char *>(memory), found->second.bytes);
+    poison(memory, found->second.bytes);
+    controls.device_bytes -= found->second.bytes;
+    controls.resources--;
+    device_memory.erase(found);
+    return crashed();
+}
+
+cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {
+    Call call(Call::MAY_FAIL, cudaErrorMemoryAllocation);
+    if (call.status) return call.status;
+    if (!(*memory = malloc(bytes))) return fail(cudaErrorMemoryAllocation);
+    pinned_memory[uintptr_t(*memory)] = {bytes, current_device()};
+    controls.counts.allocations++;
+    controls.resources++;
+    return cudaSuccess;
+}
+
+cudaError_t cudaFreeHost(void *memory) {
+    Call call(Call::RELEASES);
+    if (!pinned_memory.erase(uintptr_t(memory)))
+        return crash(cudaErrorInvalidValue, "cudaFreeHost of no allocation");
+    wait_for_device();
+    free(memory);
+    controls.resources--;
+    return crashed();
+}
+
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes *found, const void *pointer) {
+    Call call;
+    if (call.status) return call.status;
+    *found = {cudaMemoryTypeUnregistered, -2};
+    if (const Allocation *pinned = holder(pinned_memory, pointer, 1))
+        *found = {cudaMemoryTypeHost, pinned->device};
+    if (const Allocation *own = holder(device_memory, pointer, 1))
+        *found = {cudaMemoryTypeDevice, own->device};
+    return cudaSuccess;
+}
+
+/* Pinned memory is read or written when the copy runs. Pageable memory is read at once, or waited for. */
+cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpyKind kind,
+                            cudaStream_t stream) {
+    Call call;
+    if (call.status) return call.status;
+    bool upwards = kind == cudaMemcpyHostToDevice;
+    const void *host = upwards ? from : to;
+    bool pinned = holder(pinned_memory, host, 1);
+    if (!on_device(upwards ? to : from, bytes) || uintptr_t(host) - region < REGION ||
+        (pinned && !holder(pinned_memory, host, bytes)))
+        return crash(cudaErrorInvalidValue, "a copy of %zu bytes leaves its allocation or goes the wrong way",
+                     bytes);
+    controls.counts.copies++;
+    if (upwards && !pinned) {
+        std::vector<char> taken(static_cast<const char *>(from), static_cast<const char *>(from) + bytes);
+        return enqueue(stream, [=] { memcpy(to, taken.data(), bytes); });
+    }
+    cudaError_t status = enqueue(stream, [=] { memcpy(to, from, bytes); });
+    return status || pinned ? status : cudaStreamSynchronize(stream);
+}
