@@ -93,6 +93,33 @@ typedef struct {
                       none. */
 } dg_attend;
 
+/* y = gain (x - mean) / sqrt(variance + epsilon) + bias, on m rows of n values; without `centre` the mean is
+ * taken as 0. `gain` and `bias` may be NULL. Among the gradients, that of y is read, and any other table may
+ * be NULL. */
+typedef struct {
+    dg_rows x, gain, bias, y;
+} dg_norm_rows;
+
+typedef struct {
+    int64_t m, n;
+    bool centre;
+    float epsilon;
+    dg_norm_rows values;
+} dg_norm;
+
+/* A row seen as [extent, inner]: `inner` interleaved lines of `extent` values. Positions along a line are
+ * int32_t, though their tables have the type of any other. */
+typedef struct {
+    int64_t extent, inner;
+} dg_lines;
+
+/* Windows that lie wholly inside an image [height, width, channels], and give [rows, columns, outputs].
+ * Filters are [outputs, window_height, window_width, channels]; pooling has as many outputs as channels. */
+typedef struct {
+    int64_t height, width, channels, window_height, window_width, row_stride, column_stride;
+    int64_t rows, columns, outputs;
+} dg_windows;
+
 typedef enum {
     DG_RULE_SGD,      /* w -= rate g */
     DG_RULE_MOMENTUM, /* s0 = beta1 s0 - rate g;  w += s0 */
@@ -137,6 +164,9 @@ typedef struct dg_backend {
     /* Work queued on any stream after this starts once all that was queued before it is done. The host does
      * not wait. */
     void (*barrier)(dg_call *call);
+
+    /* The vendor's own handle for the call's stream, for work that a user queues on it. */
+    void *(*native_stream)(dg_call *call);
 
     /* `upload` has finished with `from` when it returns. `download` fetches `count` pieces and waits once. */
     void (*upload)(dg_call *call, void *to, const void *from, size_t bytes);
@@ -195,6 +225,36 @@ typedef struct dg_backend {
     void (*cell_gradient)(dg_call *call, const dg_cell *cell, const dg_cell_rows *gradients);
     void (*attend)(dg_call *call, const dg_attend *attend);
     void (*attend_gradient)(dg_call *call, const dg_attend *attend, const dg_attention_rows *gradients);
+
+    void (*normalise)(dg_call *call, const dg_norm *norm);
+    void (*normalise_gradient)(dg_call *call, const dg_norm *norm, const dg_norm_rows *gradients);
+
+    /* The first largest, or smallest, of each line, and its position; the first NaN if there is one. */
+    void (*extreme)(dg_call *call, dg_lines lines, bool smallest, dg_rows y, dg_rows positions, dg_rows x,
+                    int64_t m);
+    /* Adds x, which is [k, inner] like `positions`, to those positions of y's lines; a line's are distinct.
+     */
+    void (*scatter)(dg_call *call, dg_lines lines, int64_t k, dg_rows y, dg_rows positions, dg_rows x,
+                    int64_t m);
+    /* Puts the values y and the positions that top_k found in x back into their order there. */
+    void (*restore_order)(dg_call *call, int64_t k, dg_rows y, dg_rows positions, dg_rows x, int64_t m,
+                          int64_t n);
+    /* y = the running sums of each line; with `gradient`, y += those that run from its end. */
+    void (*scan)(dg_call *call, dg_lines lines, bool gradient, dg_rows y, dg_rows x, int64_t m);
+    /* y is 1 where sparsemax(x) is positive, or with `bounds` where the constrained softmax is below its
+     * bound, and 0 elsewhere; NaN throughout if there is no solution. */
+    void (*support)(dg_call *call, dg_rows y, dg_rows x, dg_rows bounds, int64_t m, int64_t n);
+    /* Each row is a matrix [n, n]. A singular one has an inverse of NaNs and a logarithm of -inf. */
+    void (*invert)(dg_call *call, dg_rows inverse, dg_rows log_determinant, dg_rows x, int64_t m, int64_t n);
+
+    /* Each row is an image, or its filters. `dx` or `dw` may be NULL. */
+    void (*convolve)(dg_call *call, const dg_windows *windows, dg_rows y, dg_rows x, dg_rows w, int64_t m);
+    void (*convolve_gradient)(dg_call *call, const dg_windows *windows, dg_rows dx, dg_rows dw, dg_rows dy,
+                              dg_rows x, dg_rows w, int64_t m);
+    /* Each window's largest. One of equal values gets the gradient. */
+    void (*pool)(dg_call *call, const dg_windows *windows, dg_rows y, dg_rows x, int64_t m);
+    void (*pool_gradient)(dg_call *call, const dg_windows *windows, dg_rows dx, dg_rows dy, dg_rows x,
+                          dg_rows y, int64_t m);
 
     /* *total += the sum of all squares; `total` is device memory. Finite for any finite input. */
     void (*sum_squares)(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n);

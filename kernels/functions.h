@@ -10,6 +10,36 @@ typedef enum {
     DG_FN_EXP,
     DG_FN_LOG,
     DG_FN_SQRT,
+    DG_FN_ABS,
+    DG_FN_SQUARE,
+    DG_FN_CUBE,
+    DG_FN_ERF,
+    DG_FN_LGAMMA,
+    DG_FN_SIN,
+    DG_FN_COS,
+    DG_FN_TAN,
+    DG_FN_ASIN,
+    DG_FN_ACOS,
+    DG_FN_ATAN,
+    DG_FN_SINH,
+    DG_FN_COSH,
+    DG_FN_ASINH,
+    DG_FN_ACOSH,
+    DG_FN_ATANH,
+    DG_FN_LOG_SIGMOID,
+    DG_FN_SOFTPLUS,
+    DG_FN_SOFTSIGN,
+    DG_FN_GELU,
+    DG_FN_GELU_TANH,
+    DG_FN_ROUND,
+    DG_FN_CEIL,
+    DG_FN_FLOOR,
+    DG_FN_SILU,           /* x sigmoid(alpha x) */
+    DG_FN_ELU,            /* beta times x, or below zero times alpha (exp(x) - 1) */
+    DG_FN_CLAMP,          /* At least alpha, then at most beta. */
+    DG_FN_HUBER,          /* With threshold alpha. */
+    DG_FN_NORM_ROOT,      /* sqrt, with a zero gradient at 0, as a norm has. */
+    DG_FN_SCALE_GRADIENT, /* x, with a slope of alpha. */
     DG_UNARY_COUNT
 } dg_unary_function;
 
@@ -18,6 +48,19 @@ typedef struct {
     float alpha, beta;
 } dg_unary;
 
-typedef enum { DG_FN_ADD, DG_FN_SUBTRACT, DG_FN_MULTIPLY, DG_FN_DIVIDE, DG_BINARY_COUNT } dg_binary;
+typedef enum {
+    DG_FN_ADD,
+    DG_FN_SUBTRACT,
+    DG_FN_MULTIPLY,
+    DG_FN_DIVIDE,
+    DG_FN_POW,
+    DG_FN_MINIMUM,
+    DG_FN_MAXIMUM,
+    DG_FN_GREATER,
+    DG_FN_KEEP_IF,     /* a where b is not 0, and otherwise 0 */
+    DG_FN_KEEP_UNLESS, /* a where b is 0, and otherwise 0 */
+    DG_FN_TIMES_LOG,   /* a log(b), which is 0 where a is */
+    DG_BINARY_COUNT
+} dg_binary;
 
 #endif

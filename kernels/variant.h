@@ -19,17 +19,25 @@
     X(product) X(product_input_gradient) X(product_weight_gradient) X(product_step) X(gemm)      \
     X(softmax) X(softmax_gradient) X(softmax_loss) X(softmax_loss_gradient) X(top_k)             \
     X(cell) X(cell_gradient) X(attend) X(attend_gradient)                                        \
+    X(normalise) X(normalise_gradient) X(extreme) X(convolve) X(convolve_gradient)               \
     X(sum_squares) X(step) X(commit_workspace)
+/* These gain nothing from vectors, and every CPU back end has the same. */
+#define DG_SERIAL_KERNELS(X)                                                                     \
+    X(scatter) X(restore_order) X(scan) X(support) X(invert) X(pool) X(pool_gradient)
 // clang-format on
 
 #define DG_DECLARE_KERNEL(name) __typeof__(*((dg_backend *)0)->name) KERNEL(name);
 DG_CPU_KERNELS(DG_DECLARE_KERNEL)
 
+#define DG_DECLARE_SERIAL_KERNEL(name) __typeof__(*((dg_backend *)0)->name) dg_serial_##name;
+DG_SERIAL_KERNELS(DG_DECLARE_SERIAL_KERNEL)
+
+#define DG_SERIAL_ENTRY(name) .name = dg_serial_##name,
 #define DG_KERNEL_ENTRY(name) .name = KERNEL(name),
 #define DG_CPU_BACKEND                                                                                       \
     {                                                                                                        \
         .name = DG_QUOTE(DG_VARIANT), .host = true, .packs = true, .upload = dg_host_upload,                 \
-        .download = dg_host_download, DG_CPU_KERNELS(DG_KERNEL_ENTRY)                                        \
+        .download = dg_host_download, DG_CPU_KERNELS(DG_KERNEL_ENTRY) DG_SERIAL_KERNELS(DG_SERIAL_ENTRY)     \
     }
 
 void dg_host_upload(dg_call *call, void *to, const void *from, size_t bytes);

@@ -2,6 +2,40 @@
 #include "dyngraph/graph/random.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+typedef struct dg_label {
+    struct dg_label *next;
+    uint64_t first, end;
+    const char *name;
+} dg_label;
+
+bool dg_label_nodes(dg_pool *pool, uint64_t first, const char *name) {
+    dg_label *label = dg_pool_alloc(pool, sizeof *label);
+    if (!label) return false;
+    *label = (dg_label){pool->labels, first, pool->count, name};
+    pool->labels = label;
+    return true;
+}
+
+typedef struct {
+    char text[120];
+} node_name;
+
+/* The newest label that covers a node is the op that the user called. */
+static node_name name_of(const dg_node *node) {
+    const char *whole = NULL;
+    for (const dg_label *label = node->pool->labels; label && !whole; label = label->next)
+        for (uint64_t i = label->first; i < label->end; i++)
+            if (node->pool->nodes[i] == node) whole = label->name;
+    node_name name;
+    if (whole && strcmp(whole, node->op->name) != 0)
+        (void)snprintf(name.text, sizeof name.text, "%.70s (%s)", whole, node->op->name);
+    else
+        (void)snprintf(name.text, sizeof name.text, "%s", node->op->name);
+    return name;
+}
 
 typedef struct {
     bool has_nan, has_infinity;
@@ -36,12 +70,12 @@ bool dg_check_value(dg_graph *graph, const dg_node *node) {
         if (look_at(graph, arg->value, result_floats(arg)).has_nan)
             return dg_queue_fail(
                 &graph->queue, DG_ERROR_NUMERIC, "%s in pool \"%s\" was given a NaN by %s \"%s\"",
-                node->op->name, node->pool->name,
+                name_of(node).text, node->pool->name,
                 arg->flags & DG_NODE_PARAMETER ? "parameter" : "an input in pool",
                 arg->flags & DG_NODE_PARAMETER ? dg_slot_of(arg)->param->name : arg->pool->name);
     }
-    return dg_queue_fail(&graph->queue, DG_ERROR_NUMERIC, "%s %s in pool \"%s\" made a NaN", node->op->name,
-                         DG_EXTENT_TEXT(&node->shape), node->pool->name);
+    return dg_queue_fail(&graph->queue, DG_ERROR_NUMERIC, "%s %s in pool \"%s\" made a NaN",
+                         name_of(node).text, DG_EXTENT_TEXT(&node->shape), node->pool->name);
 }
 
 bool dg_check_gradients(dg_graph *graph, const dg_node *node) {
@@ -53,7 +87,7 @@ bool dg_check_gradients(dg_graph *graph, const dg_node *node) {
         if (found.has_nan || found.has_infinity)
             return dg_queue_fail(&graph->queue, DG_ERROR_NUMERIC,
                                  "%s %s in pool \"%s\" made a gradient that is %s, for its argument %u",
-                                 node->op->name, DG_EXTENT_TEXT(&node->shape), node->pool->name,
+                                 name_of(node).text, DG_EXTENT_TEXT(&node->shape), node->pool->name,
                                  found.has_nan ? "NaN" : "infinite", i);
     }
     return dg_queue_ok(&graph->queue);

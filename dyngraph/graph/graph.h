@@ -31,6 +31,13 @@ typedef struct dg_note {
     uint64_t checksum;
 } dg_note;
 
+/* Runs when its pool is cleared. `release` may be NULL. */
+typedef struct dg_cleanup {
+    struct dg_cleanup *next;
+    void (*release)(void *closure);
+    void *closure;
+} dg_cleanup;
+
 /* Headers last as long as their graph, and serials are never reset, so a handle can always be checked. */
 struct dg_pool {
     dg_graph *graph;
@@ -43,8 +50,10 @@ struct dg_pool {
     uint64_t born_serial; /* Earlier serials belong to deleted pools that had this header. */
     dg_pool *next;
     dg_bond *dependants, *bonds;
-    dg_note *carried;  /* Kept and detached nodes that may be pending. */
-    dg_note *borrowed; /* Kept only when checking, or on a device that queues its work. */
+    dg_note *carried;        /* Kept and detached nodes that may be pending. */
+    dg_note *borrowed;       /* Kept only when checking, or on a device that queues its work. */
+    dg_cleanup *cleanups;    /* Newest first. */
+    struct dg_label *labels; /* Kept only when checking. */
     char name[DG_POOL_NAME_SIZE];
 };
 

@@ -79,8 +79,12 @@ void dg_pool_release(dg_pool *pool, const dg_error *cause) {
     unhook_bonds(pool);
     dg_queue *queue = &pool->graph->queue;
     /* Queued work may still read the caller's buffers, which the caller is about to get back. */
-    if (pool->borrowed && queue->backend->fence)
+    if ((pool->borrowed || pool->cleanups) && queue->backend->fence)
         queue->backend->fence(queue->context->device, queue->call.stream);
+    for (const dg_cleanup *cleanup = pool->cleanups; cleanup; cleanup = cleanup->next)
+        if (cleanup->release) cleanup->release(cleanup->closure);
+    pool->cleanups = NULL;
+    pool->labels = NULL;
     pool->dependants = pool->bonds = NULL;
     pool->carried = pool->borrowed = NULL;
     pool->first_serial += pool->count;

@@ -11,6 +11,7 @@ typedef struct {
 
 typedef struct {
     attention_kind kind;
+    bool causal;
     struct {
         int32_t source, length;
     } examples[];
@@ -62,6 +63,9 @@ static dg_attend attend_of(dg_batch *batch, const attention_kind *kind) {
         int64_t queries = dg_rows_per_example(node);
         for (int64_t j = 0; j < node->shape.batch * queries; j++, row++) {
             lengths[row] = attention->examples[j / queries].length;
+            int64_t so_far =
+                attention->causal ? positions_of(node) - queries + j % queries + 1 : lengths[row];
+            if (so_far < lengths[row]) lengths[row] = (int32_t)so_far;
             if (saved)
                 saved[row] =
                     node->value + dg_extent_count(&node->shape) + j * kind->heads * positions_of(node);
@@ -118,6 +122,8 @@ static int64_t check_operands(const dg_operands *call, dg_node *const *args,
         return refuse(call, args[KEYS], args[VALUES], "it takes keys [T, D] and values [T, E]");
     if (options->heads < 1 || keys->dims[1] % options->heads || values->dims[1] % options->heads)
         return refuse(call, args[KEYS], args[VALUES], "their last axes do not divide into the heads");
+    if (options->causal && query->size / dg_last_dim(query) > keys->dims[0])
+        return refuse(call, args[QUERY], args[KEYS], "causal attention has no more queries than keys");
     int64_t batch = options->sources ? query->batch : dg_joint_batch(query->batch, memories);
     if (!batch || batch > INT32_MAX) return refuse(call, args[QUERY], args[KEYS], "the batches differ");
     const dg_node *bias = args[BIAS];
@@ -149,6 +155,7 @@ static void describe(dg_node *node, const dg_attention_options *options) {
         .scale = options->scale,
         .has_bias = bias != NULL,
         .saves = (node->flags & DG_NODE_NEEDS_GRADIENT) != 0};
+    attention->causal = options->causal;
     for (int64_t i = 0; i < node->shape.batch; i++) {
         attention->examples[i].source = options->sources ? options->sources[i] : (int32_t)i;
         attention->examples[i].length =

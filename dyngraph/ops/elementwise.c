@@ -1,5 +1,5 @@
 /* Functions of one or two values, applied element by element. */
-#include "dyngraph/ops/op.h"
+#include "dyngraph/ops/compose.h"
 
 /* The function is in the op, and its two constants are the key. */
 typedef struct {
@@ -53,11 +53,87 @@ DEFINE_UNARY(relu, DG_FN_RELU)
 DEFINE_UNARY(exp, DG_FN_EXP)
 DEFINE_UNARY(log, DG_FN_LOG)
 DEFINE_UNARY(sqrt, DG_FN_SQRT)
+DEFINE_UNARY(abs, DG_FN_ABS)
+DEFINE_UNARY(square, DG_FN_SQUARE)
+DEFINE_UNARY(cube, DG_FN_CUBE)
+DEFINE_UNARY(erf, DG_FN_ERF)
+DEFINE_UNARY(lgamma, DG_FN_LGAMMA)
+DEFINE_UNARY(sin, DG_FN_SIN)
+DEFINE_UNARY(cos, DG_FN_COS)
+DEFINE_UNARY(tan, DG_FN_TAN)
+DEFINE_UNARY(asin, DG_FN_ASIN)
+DEFINE_UNARY(acos, DG_FN_ACOS)
+DEFINE_UNARY(atan, DG_FN_ATAN)
+DEFINE_UNARY(sinh, DG_FN_SINH)
+DEFINE_UNARY(cosh, DG_FN_COSH)
+DEFINE_UNARY(asinh, DG_FN_ASINH)
+DEFINE_UNARY(acosh, DG_FN_ACOSH)
+DEFINE_UNARY(atanh, DG_FN_ATANH)
+DEFINE_UNARY(log_sigmoid, DG_FN_LOG_SIGMOID)
+DEFINE_UNARY(softplus, DG_FN_SOFTPLUS)
+DEFINE_UNARY(softsign, DG_FN_SOFTSIGN)
+DEFINE_UNARY(gelu, DG_FN_GELU)
+DEFINE_UNARY(gelu_tanh, DG_FN_GELU_TANH)
+DEFINE_UNARY(norm_root, DG_FN_NORM_ROOT)
 
 dg_expr dg_scale_shift(dg_expr x, float scale, float shift) {
     static const unary_op op = UNARY_OP(scale_shift, DG_FN_SCALE_SHIFT);
     return unary(&op, x, scale, shift);
 }
+
+dg_expr dg_negate(dg_expr x) {
+    static const unary_op op = UNARY_OP(negate, DG_FN_SCALE_SHIFT);
+    return unary(&op, x, -1, -0.0F);
+}
+
+dg_expr dg_silu(dg_expr x, float beta) {
+    static const unary_op op = UNARY_OP(silu, DG_FN_SILU);
+    return unary(&op, x, beta, 0);
+}
+
+dg_expr dg_elu(dg_expr x, float alpha) {
+    static const unary_op op = UNARY_OP(elu, DG_FN_ELU);
+    return unary(&op, x, alpha, 1);
+}
+
+dg_expr dg_selu(dg_expr x) {
+    static const unary_op op = UNARY_OP(selu, DG_FN_ELU);
+    return unary(&op, x, 1.67326324F, 1.05070099F);
+}
+
+dg_expr dg_huber(dg_expr x, float threshold) {
+    static const unary_op op = UNARY_OP(huber, DG_FN_HUBER);
+    return unary(&op, x, threshold, 0);
+}
+
+dg_expr dg_scale_gradient(dg_expr x, float factor) {
+    static const unary_op op = UNARY_OP(scale_gradient, DG_FN_SCALE_GRADIENT);
+    return unary(&op, x, factor, 0);
+}
+
+dg_expr dg_clamp(dg_expr x, float low, float high) {
+    static const unary_op op = UNARY_OP(clamp, DG_FN_CLAMP);
+    if (low <= high) return unary(&op, x, low, high);
+    return dg_graph_fail(dg_expr_graph(x), DG_ERROR_ARGUMENT, "clamp: %g to %g is not a range", (double)low,
+                         (double)high);
+}
+
+/* `x` is the node just added, or a failure. */
+static dg_expr with_gradient_if(bool wanted, dg_expr x) {
+    dg_node *node = dg_node_of(x);
+    if (node && !wanted) dg_cut_gradient(node);
+    return x;
+}
+
+#define DEFINE_ROUNDING(op_name, function)                                                                   \
+    dg_expr dg_##op_name(dg_expr x, bool straight_through) {                                                 \
+        static const unary_op op = UNARY_OP(op_name, function);                                              \
+        return with_gradient_if(straight_through, unary(&op, x, 0, 0));                                      \
+    }
+
+DEFINE_ROUNDING(round, DG_FN_ROUND)
+DEFINE_ROUNDING(ceil, DG_FN_CEIL)
+DEFINE_ROUNDING(floor, DG_FN_FLOOR)
 
 typedef struct {
     dg_op op;
@@ -137,11 +213,12 @@ static dg_expr binary(const binary_op *op, dg_expr a, dg_expr b) {
     return dg_built(call.graph, dg_node_new(call.graph, &op->op, args, 2, shape, 0));
 }
 
+#define BINARY_OP(op_name, function)                                                                         \
+    { {.name = #op_name, .forward = binary_forward, .backward = binary_backward, .in_place = true}, function }
+
 #define DEFINE_BINARY(op_name, function)                                                                     \
     dg_expr dg_##op_name(dg_expr a, dg_expr b) {                                                             \
-        static const binary_op op = {                                                                        \
-            {.name = #op_name, .forward = binary_forward, .backward = binary_backward, .in_place = true},    \
-            function};                                                                                       \
+        static const binary_op op = BINARY_OP(op_name, function);                                            \
         return binary(&op, a, b);                                                                            \
     }
 
@@ -149,3 +226,27 @@ DEFINE_BINARY(add, DG_FN_ADD)
 DEFINE_BINARY(subtract, DG_FN_SUBTRACT)
 DEFINE_BINARY(multiply, DG_FN_MULTIPLY)
 DEFINE_BINARY(divide, DG_FN_DIVIDE)
+DEFINE_BINARY(pow, DG_FN_POW)
+DEFINE_BINARY(minimum, DG_FN_MINIMUM)
+DEFINE_BINARY(maximum, DG_FN_MAXIMUM)
+DEFINE_BINARY(keep_if, DG_FN_KEEP_IF)
+DEFINE_BINARY(keep_unless, DG_FN_KEEP_UNLESS)
+DEFINE_BINARY(times_log, DG_FN_TIMES_LOG)
+
+dg_expr dg_greater(dg_expr a, dg_expr b) {
+    static const binary_op op = BINARY_OP(greater, DG_FN_GREATER);
+    return with_gradient_if(false, binary(&op, a, b));
+}
+
+dg_expr dg_where(dg_expr condition, dg_expr a, dg_expr b) {
+    dg_composite op;
+    if (!DG_COMPOSE(&op, "where", condition, a, b)) return dg_refused(&op);
+    dg_expr chosen = dg_keep_if(a, condition);
+    return dg_composed(&op, dg_add(chosen, dg_keep_unless(b, condition)));
+}
+
+dg_expr dg_mask(dg_expr x, dg_expr keep, float fill) {
+    dg_composite op;
+    if (!DG_COMPOSE(&op, "mask", x, keep)) return dg_refused(&op);
+    return dg_composed(&op, dg_where(keep, x, dg_constant(op.graph, dg_expr_shape(keep), fill)));
+}

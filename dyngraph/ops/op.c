@@ -63,3 +63,11 @@ bool dg_check_indices(dg_graph *graph, const char *name, const int32_t *indices,
     }
     return true;
 }
+
+dg_rows dg_temporary_rows(dg_batch *batch, int64_t width) {
+    float **table = dg_queue_table(batch->queue, batch->rows);
+    float *values =
+        dg_queue_temporary(batch->queue, DG_VALUES, (size_t)(batch->rows * width) * sizeof *values);
+    for (int64_t i = 0; table && values && i < batch->rows; i++) table[i] = values + i * width;
+    return table;
+}

@@ -65,6 +65,19 @@ static inline int64_t dg_span(const dg_extent *shape, int first, int end) {
     return product;
 }
 
+static inline void dg_remove_axis(dg_shape *shape, int axis) {
+    shape->rank--;
+    for (int i = axis; i < shape->rank; i++) shape->dims[i] = shape->dims[i + 1];
+}
+
+/* Makes a constant of the node that was just added. */
+static inline void dg_cut_gradient(dg_node *node) {
+    node->flags &= ~(uint32_t)DG_NODE_NEEDS_GRADIENT;
+}
+
+/* A row of `width` floats, until the next batch, for each row of this one. */
+dg_rows dg_temporary_rows(dg_batch *batch, int64_t width);
+
 /* `x` from `offset` on, in a new shape: a view within a pool, and otherwise a copy. */
 dg_node *dg_window(dg_graph *graph, dg_node *x, int64_t offset, dg_extent shape);
 /* `x`, which broadcasts to `shape`, repeated to fill it. */

@@ -1,5 +1,6 @@
-/* Matrix products. */
-#include "dyngraph/ops/op.h"
+/* Matrix products, and convolution along a sequence, which is one of them. */
+#include "dyngraph/ops/compose.h"
+#include "dyngraph/ops/mover.h"
 
 enum { WEIGHT, INPUT, ADDEND };
 
@@ -10,19 +11,22 @@ static dg_matrix weight_of(const dg_batch *batch) {
     return (dg_matrix){w->value, w->shape.dims[0], w->shape.dims[1], w->flags & DG_NODE_PACKED};
 }
 
-static void affine_forward(dg_batch *batch) {
+typedef dg_rows row_finder(dg_batch *batch, int operand, int64_t width);
+
+__attribute__((always_inline)) static inline void product_forward(dg_batch *batch, row_finder *values) {
     dg_matrix w = weight_of(batch);
-    dg_rows y = dg_value_rows(batch, DG_SELF, w.rows), x = dg_value_rows(batch, INPUT, w.columns);
+    dg_rows y = dg_value_rows(batch, DG_SELF, w.rows), x = values(batch, INPUT, w.columns);
     dg_rows addend = batch->nodes[0]->arg_count > ADDEND ? dg_value_rows(batch, ADDEND, w.rows) : NULL;
     if (dg_batch_ok(batch)) batch->backend->product(batch->call, &w, y, x, addend, batch->rows);
 }
 
-static void affine_backward(dg_batch *batch) {
+__attribute__((always_inline)) static inline void product_backward(dg_batch *batch, row_finder *values,
+                                                                   row_finder *gradients) {
     const dg_backend *backend = batch->backend;
     dg_matrix w = weight_of(batch);
     dg_node *weight = batch->nodes[0]->args[WEIGHT];
-    dg_rows dy = dg_gradient_rows(batch, DG_SELF, w.rows), dx = dg_gradient_rows(batch, INPUT, w.columns);
-    dg_rows x = dg_value_rows(batch, INPUT, w.columns);
+    dg_rows dy = dg_gradient_rows(batch, DG_SELF, w.rows), dx = gradients(batch, INPUT, w.columns);
+    dg_rows x = values(batch, INPUT, w.columns);
     dg_rows db = batch->nodes[0]->arg_count > ADDEND ? dg_gradient_rows(batch, ADDEND, w.rows) : NULL;
     if (!dg_batch_ok(batch)) return;
     if (dx) backend->product_input_gradient(batch->call, &w, dx, dy, batch->rows);
@@ -31,6 +35,14 @@ static void affine_backward(dg_batch *batch) {
         dg_defer_products(batch, weight, dy, x);
     else if ((w.data = weight->gradient))
         backend->product_weight_gradient(batch->call, &w, dy, x, batch->rows);
+}
+
+static void affine_forward(dg_batch *batch) {
+    product_forward(batch, dg_value_rows);
+}
+
+static void affine_backward(dg_batch *batch) {
+    product_backward(batch, dg_value_rows, dg_gradient_rows);
 }
 
 static const dg_op affine_op = {.name = "affine", .forward = affine_forward, .backward = affine_backward};
@@ -136,4 +148,73 @@ dg_expr dg_matmul(dg_expr a, dg_expr b) {
     if (r->rank == 2) shape.dims[shape.rank++] = r->dims[1];
     if (!(left = dg_take(&call, a))) return call.failure;
     return dg_built(call.graph, matmul_node(call.graph, left, right, false, dg_extent_of(&shape)));
+}
+
+/* A window of a sequence [T, in] is a run of it, so the product's rows simply overlap. */
+static dg_rows window_rows(dg_batch *batch, int operand, bool gradient) {
+    bool any = !gradient;
+    for (size_t i = 0; i < batch->count && !any; i++)
+        any = dg_gradient_of(batch, batch->nodes[i]->args[operand]);
+    float **table = any ? dg_queue_table(batch->queue, batch->rows) : NULL, **row = table;
+    for (size_t i = 0; table && i < batch->count; i++) {
+        const dg_node *node = batch->nodes[i];
+        dg_node *x = node->args[operand];
+        float *base = gradient ? dg_gradient_of(batch, x) : x->value;
+        if (!base && !(base = dg_gradient_sink(batch, dg_extent_count(&x->shape)))) return NULL;
+        for (int64_t example = 0; example < node->shape.batch; example++)
+            for (int64_t t = 0; t < node->shape.dims[0]; t++)
+                *row++ = base + dg_example_offset(x, example) + t * x->shape.dims[1];
+    }
+    return table;
+}
+
+static dg_rows window_values(dg_batch *batch, int operand, __attribute__((unused)) int64_t width) {
+    return window_rows(batch, operand, false);
+}
+
+static dg_rows window_gradients(dg_batch *batch, int operand, __attribute__((unused)) int64_t width) {
+    return window_rows(batch, operand, true);
+}
+
+static void conv1d_forward(dg_batch *batch) {
+    product_forward(batch, window_values);
+}
+
+static void conv1d_backward(dg_batch *batch) {
+    product_backward(batch, window_values, window_gradients);
+}
+
+static const dg_op conv1d_op = {.name = "conv1d", .forward = conv1d_forward, .backward = conv1d_backward};
+
+static dg_expr convolve_padded(dg_composite *op, dg_expr x, dg_expr w, dg_expr b) {
+    dg_node *args[3] = {op->args[1], dg_take(&op->call, x), op->args[2]};
+    if (!args[INPUT]) return op->call.failure;
+    const dg_extent *filters = &args[WEIGHT]->shape, *sequence = &args[INPUT]->shape;
+    int64_t width = filters->dims[1] / sequence->dims[1], positions = sequence->dims[0] - width + 1;
+    if (positions < 1)
+        return dg_mismatch(&op->call, op->args[0], op->args[1],
+                           "the filters are wider than the padded sequence");
+    if (filters->batch > 1)
+        return dg_affine(w, dg_reshape(dg_unfold(x, 0, width, 1), DG_SHAPE(positions, filters->dims[1])), b);
+    int64_t batch = dg_joint_batch(sequence->batch, b.pool ? args[ADDEND]->shape.batch : 1);
+    if (!batch) return dg_mismatch(&op->call, op->args[0], args[ADDEND], "the batches differ");
+    dg_shape shape = DG_BATCH_SHAPE(batch, positions, filters->dims[0]);
+    dg_node *node = dg_node_new(op->graph, &conv1d_op, args, b.pool ? 3 : 2, dg_extent_of(&shape), 0);
+    if (!node) return dg_invalid(op->graph);
+    node->width = filters->dims[0];
+    node->key = (uintptr_t)args[WEIGHT] | (b.pool != NULL);
+    return dg_built(op->graph, node);
+}
+
+dg_expr dg_conv1d(dg_expr x, dg_expr w, dg_expr b, int64_t before, int64_t after) {
+    dg_composite op;
+    if (!dg_compose(&op, "conv1d", (dg_expr[]){x, w, b}, b.pool ? 3 : 2)) return dg_refused(&op);
+    const dg_extent *sequence = &op.args[0]->shape, *filters = &op.args[1]->shape;
+    if (sequence->rank != 2 || filters->rank != 2 || filters->dims[1] % sequence->dims[1] ||
+        !dg_joint_batch(sequence->batch, filters->batch))
+        return dg_mismatch(&op.call, op.args[0], op.args[1],
+                           "it takes [T, in] and [filters, width * in], whose batches agree");
+    if (b.pool && (op.args[2]->shape.rank != 1 || op.args[2]->shape.size != filters->dims[0]))
+        return dg_mismatch(&op.call, op.args[1], op.args[2], "the bias has a value for each filter");
+    return dg_composed(&op, convolve_padded(&op, before || after ? dg_pad(x, 0, before, after) : x, w, b));
 }

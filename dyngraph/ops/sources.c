@@ -66,6 +66,19 @@ dg_expr dg_input_borrowed(dg_graph *graph, dg_shape shape, const float *values) 
     return dg_built(graph, note ? node : NULL);
 }
 
+dg_expr dg_transfer(dg_graph *graph, dg_expr x) {
+    if (!graph) return DG_NONE;
+    dg_graph *source = dg_expr_graph(x);
+    if (!source) return dg_reject_handle(graph, "transfer", x);
+    dg_shape shape = dg_expr_shape(x);
+    size_t count = dg_node_of(x) ? (size_t)dg_shape_count(shape) : 1;
+    float *values = dg_pool_alloc(graph->current, count * sizeof *values);
+    if (!values) return dg_invalid(graph);
+    dg_status status = dg_read(x, values, count);
+    if (status != DG_OK) return dg_graph_fail(graph, status, "transfer: %s", source->error.message);
+    return dg_variable(graph, shape, values);
+}
+
 static void constant_forward(dg_batch *batch) {
     dg_rows y = dg_value_rows(batch, DG_SELF, batch->width);
     float value = *(float *)dg_attributes(batch->nodes[0]);

@@ -1,9 +1,14 @@
-/* Ops that walk each example with strides: transposing, broadcasting, slicing and summing over axes. */
-#include "dyngraph/ops/op.h"
+/* Ops that walk each example with strides: transposing, broadcasting, slicing, padding and summing over axes.
+ */
+#include "dyngraph/ops/compose.h"
 
 typedef struct {
     dg_strided walk;
     int64_t offset, source_size;
+    /* Padding writes only part of the result, from `to_offset` on, over `fill`. */
+    int64_t to_offset;
+    float fill;
+    bool pads;
 } stride_attributes;
 
 dg_strided dg_reverse_walk(const dg_strided *walk) {
@@ -18,15 +23,18 @@ static void strided_forward(dg_batch *batch) {
     const stride_attributes *how = dg_attributes(batch->nodes[0]);
     dg_rows y = dg_value_rows(batch, DG_SELF, batch->width);
     dg_rows x = dg_offset_rows(batch, dg_value_rows(batch, 0, how->source_size), how->offset);
+    dg_rows to = how->to_offset ? dg_offset_rows(batch, y, how->to_offset) : y;
     if (!dg_batch_ok(batch)) return;
-    if (how->walk.accumulate) batch->backend->fill(batch->call, y, 0, batch->rows, batch->width);
-    batch->backend->strided(batch->call, &how->walk, y, x, batch->rows);
+    if (how->walk.accumulate || how->pads)
+        batch->backend->fill(batch->call, y, how->fill, batch->rows, batch->width);
+    batch->backend->strided(batch->call, &how->walk, to, x, batch->rows);
 }
 
 static void strided_backward(dg_batch *batch) {
     const stride_attributes *how = dg_attributes(batch->nodes[0]);
     dg_strided reverse = dg_reverse_walk(&how->walk);
     dg_rows dy = dg_gradient_rows(batch, DG_SELF, batch->width);
+    if (how->to_offset) dy = dg_offset_rows(batch, dy, how->to_offset);
     dg_rows dx = dg_offset_rows(batch, dg_gradient_rows(batch, 0, how->source_size), how->offset);
     if (dx && dg_batch_ok(batch)) batch->backend->strided(batch->call, &reverse, dx, dy, batch->rows);
 }
@@ -39,7 +47,8 @@ static void strided_backward(dg_batch *batch) {
 
 static const dg_op transpose_op = STRIDED_OP("transpose"), broadcast_op = STRIDED_OP("broadcast"),
                    slice_op = STRIDED_OP("slice"), sum_axis_op = STRIDED_OP("sum_axis"),
-                   sum_elements_op = STRIDED_OP("sum_elements");
+                   sum_elements_op = STRIDED_OP("sum_elements"), sum_over_op = STRIDED_OP("sum_over"),
+                   pad_op = STRIDED_OP("pad");
 
 /* Drops dimensions of 1 and merges those that follow on, so that kernels see long runs. `simple` is zeroed.
  */
@@ -129,23 +138,61 @@ dg_expr dg_broadcast(dg_expr x, dg_shape shape) {
     return dg_built(call.graph, dg_expand(call.graph, source, &shape));
 }
 
-dg_expr dg_slice(dg_expr x, int axis, int64_t begin, int64_t end) {
-    dg_operands call = dg_operands_of("slice", x, x);
+static dg_expr slice(const char *name, dg_expr x, int axis, int64_t begin, int64_t end, int64_t step) {
+    dg_operands call = dg_operands_of(name, x, x);
     dg_node *source = dg_take(&call, x);
     if (!source) return call.failure;
     if (!dg_resolve_axis(&call, source, &axis)) return dg_invalid(call.graph);
     if (begin < 0 || begin >= end || end > source->shape.dims[axis])
         return dg_graph_fail(call.graph, DG_ERROR_SHAPE,
-                             "slice: %s has no range %" PRId64 " to %" PRId64 " on axis %d",
+                             "%s: %s has no range %" PRId64 " to %" PRId64 " on axis %d", name,
                              DG_EXTENT_TEXT(&source->shape), begin, end, axis);
     dg_shape shape = dg_shape_of(&source->shape);
-    shape.dims[axis] = end - begin;
+    shape.dims[axis] = step == 1 ? end - begin : (end - begin - 1) / step + 1;
     int64_t offset = begin * stride_of(source, axis);
-    if (shape.batch * dg_span(&source->shape, 0, axis) == 1)
+    if (step == 1 && shape.batch * dg_span(&source->shape, 0, axis) == 1)
         return dg_built(call.graph, dg_window(call.graph, source, offset, dg_extent_of(&shape)));
     dg_strided walk = dense_walk(&shape);
     for (int i = 0; i < shape.rank; i++) walk.from[i] = stride_of(source, i);
+    if (shape.dims[axis] > 1) walk.from[axis] *= step;
     return dg_built(call.graph, strided_node(call.graph, &slice_op, source, shape, &walk, offset));
+}
+
+dg_expr dg_slice(dg_expr x, int axis, int64_t begin, int64_t end) {
+    return slice("slice", x, axis, begin, end, 1);
+}
+
+dg_expr dg_slice_step(dg_expr x, int axis, int64_t begin, int64_t end, int64_t step) {
+    if (step >= 1) return slice("slice_step", x, axis, begin, end, step);
+    return dg_graph_fail(dg_expr_graph(x), DG_ERROR_ARGUMENT,
+                         "slice_step: the step is 1 or more, not %" PRId64, step);
+}
+
+dg_expr dg_pad_with(dg_expr x, int axis, int64_t before, int64_t after, float fill) {
+    dg_operands call = dg_operands_of("pad", x, x);
+    dg_node *source = dg_take(&call, x);
+    if (!source) return call.failure;
+    if (!dg_resolve_axis(&call, source, &axis)) return dg_invalid(call.graph);
+    if (before < 0 || after < 0 || before > DG_MAX_COUNT || after > DG_MAX_COUNT)
+        return dg_graph_fail(call.graph, DG_ERROR_ARGUMENT,
+                             "pad: padding is 0 to 2^48, not %" PRId64 " and %" PRId64, before, after);
+    dg_shape shape = dg_shape_of(&source->shape);
+    shape.dims[axis] += before + after;
+    if (dg_shape_count(shape) < 0)
+        return dg_built(call.graph, dg_reject_extent(call.graph, &pad_op, dg_extent_of(&shape)));
+    int64_t inner = stride_of(source, axis), run = source->shape.dims[axis] * inner;
+    dg_strided walk = {2, {source->shape.size / run, run}, {shape.dims[axis] * inner, 1}, {run, 1}, false};
+    dg_node *node = strided_node(call.graph, &pad_op, source, shape, &walk, 0);
+    if (!node) return dg_invalid(call.graph);
+    stride_attributes *how = dg_attributes(node);
+    how->to_offset = before * inner;
+    how->fill = fill;
+    how->pads = true;
+    return dg_built(call.graph, node);
+}
+
+dg_expr dg_pad(dg_expr x, int axis, int64_t before, int64_t after) {
+    return dg_pad_with(x, axis, before, after, 0);
 }
 
 dg_expr dg_sum_axis(dg_expr x, int axis) {
@@ -156,8 +203,7 @@ dg_expr dg_sum_axis(dg_expr x, int axis) {
     int64_t outer = dg_span(&source->shape, 0, axis), n = source->shape.dims[axis],
             inner = stride_of(source, axis);
     dg_shape shape = dg_shape_of(&source->shape);
-    shape.rank--;
-    for (int i = axis; i < shape.rank; i++) shape.dims[i] = shape.dims[i + 1];
+    dg_remove_axis(&shape, axis);
     dg_strided walk = {3, {outer, n, inner}, {inner, 0, 1}, {n * inner, inner, 1}, true};
     return dg_built(call.graph, strided_node(call.graph, &sum_axis_op, source, shape, &walk, 0));
 }
@@ -169,4 +215,32 @@ dg_expr dg_sum_elements(dg_expr x) {
     dg_strided walk = {1, {source->shape.size}, {0}, {1}, true};
     dg_shape scalar = {.batch = source->shape.batch};
     return dg_built(call.graph, strided_node(call.graph, &sum_elements_op, source, scalar, &walk, 0));
+}
+
+dg_expr dg_sum_over(dg_expr x, const int *axes, size_t count, bool batch) {
+    dg_composite op;
+    dg_node *source = DG_COMPOSE(&op, "sum_over", x) ? dg_take(&op.call, x) : NULL;
+    if (!source) return dg_refused(&op);
+    if (count && !axes) return dg_graph_fail(op.graph, DG_ERROR_ARGUMENT, "sum_over: given no axes");
+    unsigned summed = 0;
+    for (size_t i = 0; i < count; i++) {
+        int axis = axes[i];
+        if (!dg_require_axis(&op, &axis)) return dg_refused(&op);
+        if (summed & 1U << axis)
+            return dg_graph_fail(op.graph, DG_ERROR_ARGUMENT, "sum_over: axis %d is given twice", axis);
+        summed |= 1U << axis;
+    }
+    dg_shape shape = dg_shape_of(&source->shape);
+    dg_strided dense = dense_walk(&shape), walk = dg_reverse_walk(&dense);
+    int64_t stride = 1;
+    for (int i = shape.rank - 1; i >= 0; i--) {
+        if (summed & 1U << i) {
+            dg_remove_axis(&shape, i);
+            continue;
+        }
+        walk.to[i] = stride;
+        stride *= walk.dims[i];
+    }
+    dg_expr sums = dg_built(op.graph, strided_node(op.graph, &sum_over_op, source, shape, &walk, 0));
+    return dg_composed(&op, batch ? dg_sum_batch(sums) : sums);
 }

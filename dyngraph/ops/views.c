@@ -26,7 +26,7 @@ dg_node *dg_window(dg_graph *graph, dg_node *x, int64_t offset, dg_extent shape)
     if (!node) return NULL;
     *(int64_t *)dg_attributes(node) = offset;
     /* The view that was looked through may have cut the gradient. */
-    if (!needs_gradient) node->flags &= ~(uint32_t)DG_NODE_NEEDS_GRADIENT;
+    if (!needs_gradient) dg_cut_gradient(node);
     if (aliases) node->flags |= x->flags & DG_NODE_DROPPED;
     if (aliases && (x->flags & (DG_NODE_COMPUTED | DG_NODE_TRANSIENT)) == DG_NODE_COMPUTED) {
         node->value = x->value + offset;
@@ -63,7 +63,7 @@ dg_expr dg_detach(dg_expr x) {
     dg_node *source = dg_take(&call, x);
     if (!source) return call.failure;
     dg_node *node = dg_window(call.graph, source, 0, source->shape);
-    if (node) node->flags &= ~(uint32_t)DG_NODE_NEEDS_GRADIENT;
+    if (node) dg_cut_gradient(node);
     return carry(call.graph, node);
 }
 

@@ -128,6 +128,11 @@ INLINE vec v_in_register(vec v) {
     return v;
 }
 
+INLINE vec v_each_pair(float (*function)(float, float), vec a, vec b) {
+    for (int lane = 0; lane < LANES; lane++) a[lane] = function(a[lane], b[lane]);
+    return a;
+}
+
 /* Takes an integer, since the address may lie past the end of an array. */
 INLINE void prefetch(uintptr_t address) {
     __builtin_prefetch((const void *)address); // NOLINT(performance-no-int-to-ptr)
