@@ -93,6 +93,8 @@ $(filter $(BUILD)/tests/cli/% $(BUILD)/tests/models/%,$(TEST_PROGRAMS)): | $(BUI
 
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(call sources,examples))
 SUITES += $(TEST_PROGRAMS) $(sort $(wildcard tests/*/test_*.py tests/*/test_*.sh)) $(EXAMPLES)
+include tests/conformance/conformance.mk
+
 # The suites whose path holds a word of ONLY and no word of EXCEPT.
 suites_matching = $(foreach suite,$(SUITES),\
 	$(if $(strip $(foreach word,$(1),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite)))
