@@ -4,6 +4,7 @@
 
 #include "dyngraph/autodiff.h"
 #include "dyngraph/base.h"
+#include "dyngraph/cache.h"
 #include "dyngraph/context.h"
 #include "dyngraph/graph.h"
 #include "dyngraph/inspect.h"
@@ -12,6 +13,7 @@
 #include "dyngraph/nn.h"
 #include "dyngraph/ops.h"
 #include "dyngraph/search.h"
+#include "dyngraph/stream.h"
 #include "dyngraph/train.h"
 
 #endif

@@ -5,7 +5,7 @@
 
 static void show_frontier(dg_search *search, int64_t count, int32_t step) {
     const dg_frontier *frontier = &search->frontier;
-    search->rows = (dg_search_rows){count, step, frontier->tokens, frontier->sources, frontier->parents};
+    search->rows = (dg_search_rows){count, step, frontier->tokens, frontier->sources, frontier->parents, NULL};
 }
 
 static void set_row(dg_frontier *frontier, int32_t row, dg_live live, int32_t token, int32_t source,

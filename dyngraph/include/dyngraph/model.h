@@ -46,6 +46,20 @@ DG_API bool dg_model_set_initialising(dg_model *model, bool enabled);
 DG_API dg_param *dg_model_add(dg_model *model, const char *name, dg_shape shape, dg_init init);
 /* A lookup table of shape [entries, ...], of which an update touches only the entries that were looked up. */
 DG_API dg_param *dg_model_add_table(dg_model *model, const char *name, dg_shape shape, dg_init init);
+
+typedef enum {
+    DG_WEIGHTS_F32,
+    DG_WEIGHTS_BF16,
+    DG_WEIGHTS_INT8, /* With a scale for each row. A product rounds each input vector to 16 bits. */
+} dg_weight_format;
+
+/* A matrix for inference, zero at first, stored once in the layout that products read fastest. It serves as
+ * the weight of dg_affine and as the table of dg_lookup, and in no other op. It is always frozen, and a
+ * backward pass through it is an error. dg_param_write takes any range of whole rows, and rounds them;
+ * dg_param_read gives the rounded values. */
+DG_API dg_param *dg_model_add_weights(dg_model *model, const char *name, int64_t rows, int64_t columns,
+                                      dg_weight_format format);
+
 /* The first failure to add to the model; its status is DG_OK if there is none. It belongs to the model. */
 DG_API const dg_error *dg_model_error(const dg_model *model);
 

@@ -25,6 +25,19 @@ typedef struct {
 
 enum { DG_MAX_BEAM = 1 << 16 };
 
+typedef struct {
+    const int32_t *tokens;
+    size_t length;
+} dg_token_sequence;
+
+/* Changes one row's `scores`, after the other rules: log-probabilities in beam search, and logits when greedy
+ * or sampling. `tokens` is the row's prompt and what it has produced. */
+typedef void (*dg_logits_callback)(void *closure, size_t source, const int32_t *tokens, size_t length,
+                                   float *scores, size_t vocabulary);
+/* Takes the tokens of a source's best hypothesis, in order and once each, as soon as nothing can change them.
+ * Returning false cancels that source: its result is what it has produced so far, cut off. */
+typedef bool (*dg_token_callback)(void *closure, size_t source, int32_t token, float score);
+
 /* A search copies all that its options point to. */
 typedef struct {
     size_t size;
@@ -47,10 +60,23 @@ typedef struct {
      * input is searched in several calls. */
     uint64_t first_number;
     int32_t max_together; /* The most sources that dg_search_run runs at once; fewer if memory is short. */
+    /* With a beam of 1: stop at the first end token, and apply the repetition penalty to the logits. */
+    bool greedy;
+    int32_t no_repeat_ngram; /* No run of this many tokens occurs twice, prompt included; 0 for no rule. */
+    /* Above 0. The score of a token that has occurred is multiplied by it if negative, and else divided. */
+    float repetition_penalty;
+    const dg_token_sequence *banned_sequences; /* The last token of each is banned after the others. */
+    size_t banned_sequence_count;
+    /* -1, or the only choice, scored 0: after a prompt of one token; and at the maximum length. */
+    int32_t forced_first_token, forced_last_token;
+    dg_logits_callback on_logits; /* Costs a copy of every row to the host. */
+    dg_token_callback on_token;
+    void *closure; /* For those two. */
 } dg_search_options;
 #define DG_SEARCH_OPTIONS(...)                                                                               \
     DG_OPTIONS(dg_search_options, .beam = 5, .nbest = 1, .max_length = 100, .length_penalty = 1,             \
-               .first_number = 1, .max_together = 16, __VA_ARGS__)
+               .first_number = 1, .max_together = 16, .repetition_penalty = 1, .forced_first_token = -1,     \
+               .forced_last_token = -1, __VA_ARGS__)
 
 typedef struct {
     const int32_t *tokens;     /* With the end token, if there is one; without the start token. */
@@ -76,6 +102,10 @@ typedef struct {
     const int32_t *tokens;  /* Its previous token. */
     const int32_t *sources; /* Its source among those begun together, as dg_attention takes it. Ascending. */
     const int32_t *parents; /* The row of the previous step that it continues; at step 0, its source. */
+    /* How many tokens, prompt included, come before its previous token. In a stream the rows are at different
+     * times: use this, as `step` only counts the steps run; and `sources` is index % look_ahead, in any
+     * order. */
+    const int32_t *positions;
 } dg_search_rows;
 
 /* The stepper */
