@@ -1,5 +1,5 @@
 # make        the libraries and the command      make test   the tests (ONLY='ops search/test_beam' for some)
-# make demo   train and decode on real data      make clean
+# make demo   train and decode on real data      make cuda   the CUDA plug-in      make clean
 # BUILD=DIR puts the outputs elsewhere, SANITIZE=address,undefined builds with sanitizers, STRICT=1 makes warnings
 # errors and V=1 shows the commands.
 

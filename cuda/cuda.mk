@@ -26,7 +26,7 @@ $(BUILD)/obj/cuda/%.o: cuda/%.cu
 		grep -v -e '^ptxas info' -e 'bytes stack frame' $(@:.o=.ptxas) >&2; exit $$status
 
 $(CUDA_PLUGIN): $(CUDA_OBJECTS)
-	$(announce)$(NVCC) -shared $^ $(CUDA_LIBS) -Xlinker --no-undefined,--exclude-libs=ALL \
+	$(announce)$(NVCC) -shared $^ $(CUDA_LIBS) -Xcompiler -static-libstdc++,-static-libgcc -Xlinker --no-undefined,--exclude-libs=ALL \
 		-Xlinker --enable-new-dtags,-rpath=$(CUDA_HOME)/lib64 -o $@
 
 # With every GPU hidden, the real plug-in must load, and say that there is no driver or no GPU.

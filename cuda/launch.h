@@ -26,8 +26,9 @@ inline unsigned threads_for(int64_t items, unsigned least, unsigned most) {
     return threads;
 }
 
+/* Without the second bound, ptxas spills a few registers to fit more blocks on a multiprocessor. */
 template <class Body>
-__global__ void __launch_bounds__(ELEMENT_THREADS) element_kernel(int64_t m, int64_t n, Body body) {
+__global__ void __launch_bounds__(ELEMENT_THREADS, 2) element_kernel(int64_t m, int64_t n, Body body) {
     for (int64_t i = int64_t(blockIdx.x) * blockDim.y + threadIdx.y; i < m;
          i += int64_t(gridDim.x) * blockDim.y)
         for (int64_t j = blockIdx.y * blockDim.x + threadIdx.x; j < n; j += gridDim.y * blockDim.x)
@@ -46,7 +47,7 @@ void each_element(Job &job, int64_t m, int64_t n, Body body) {
 }
 
 template <class Body>
-__global__ void __launch_bounds__(ROW_THREADS) row_kernel(int64_t m, Body body) {
+__global__ void __launch_bounds__(ROW_THREADS, 1) row_kernel(int64_t m, Body body) {
     for (int64_t i = blockIdx.x; i < m; i += gridDim.x) body(i);
 }
 

@@ -66,7 +66,7 @@ __device__ float share_of_terms(const Span *spans, const Cluster &cluster, const
 
 /* threadIdx.x runs along a cluster, and threadIdx.y divides its spans. */
 template <class Term>
-__global__ void __launch_bounds__(ELEMENT_THREADS) scatter_kernel(Destinations to, Term term) {
+__global__ void __launch_bounds__(ELEMENT_THREADS, 2) scatter_kernel(Destinations to, Term term) {
     __shared__ float shares[ELEMENT_THREADS];
     for (int64_t c = blockIdx.x; c < to.cluster_count; c += gridDim.x) {
         const Cluster cluster = to.clusters[c];

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,6 +27,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, default=9, metavar="N", help="turns that each side gets (default: %(default)s)")
     add("--seconds", type=float, default=0.25, metavar="S", help="mean length of a turn (default: %(default)s)")
     add("--isa", choices=["avx2"], help="hold every side to this instruction set")
+    add("--device", default="cpu", metavar="NAME", help="cpu, or cuda or cuda:N, where the one peer is pytorch")
+    add("--tf32", action="store_true", help="on CUDA, let both sides' matrix products round to TF32")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--plot", type=Path, metavar="FILE.svg", help="also draw the results")
     mode("--agree", action="store_true", help="time nothing: check that the sides compute the same values")
@@ -34,6 +37,10 @@ def parse_arguments() -> argparse.Namespace:
     for peer in options.peers:
         if peer not in PEERS:
             parser.error(f"no peer is called {peer!r}; there are {', '.join(PEERS)}")
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", options.device):
+        parser.error("--device is cpu, cuda or cuda:N")
+    if options.tf32 and options.device == "cpu":
+        parser.error("--tf32 needs --device cuda")
     if options.rounds < 1 or not 0 < options.seconds < math.inf:
         parser.error("--rounds and --seconds must be above zero, and finite")
     if options.data and not options.data.is_dir():
@@ -64,13 +71,14 @@ def check_agreement(workloads: list[Workload], sides: Sides, options: argparse.N
 
 def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespace) -> None:
     peers = [name for name in sides if name != OURS]
-    machine = measure_machine(sides[OURS])
-    notice(f"one core peaks at {machine.flops / 1e9:.0f} GFLOP/s, and Adam at {1e9 / machine.adam:.2f} ns a parameter")
+    core = measure_machine(sides[OURS]) if options.device == "cpu" else None
+    if core:
+        notice(f"one core peaks at {core.flops / 1e9:.0f} GFLOP/s, and Adam at {1e9 / core.adam:.2f} ns a parameter")
     if not options.json:
         print(report.heading(peers), flush=True)
     results = []
     for workload, job, running, _ in prepared(workloads, sides, options.data):
-        result = measure(workload, job, running, machine, Schedule(options.rounds, options.seconds))
+        result = measure(workload, job, running, core, Schedule(options.rounds, options.seconds))
         data = str(options.data) if options.data and workload.kind is Kind.TRAINING else "synthetic"
         print(report.result_json(result, data) if options.json else report.result_row(result, peers), flush=True)
         results.append(result)
@@ -80,11 +88,13 @@ def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespac
 
 def run(options: argparse.Namespace) -> int:
     workloads = select(options.workloads)
+    if options.device != "cpu":
+        workloads = [workload.on_gpu(options.device, options.tf32) for workload in workloads]
     if options.data is None and any(workload.kind is Kind.TRAINING for workload in workloads):
         notice("no --data: training on a seeded synthetic corpus")
     settings = programs.settings_for(options.isa)
     wanted = [peer for peer in options.peers if any(peer in workload.styles for workload in workloads)]
-    sides = {OURS: programs.ours(settings), **programs.find_peers(wanted, settings)}
+    sides = {OURS: programs.ours(settings, gpu=options.device != "cpu"), **programs.find_peers(wanted, settings)}
     if options.agree:
         return 0 if check_agreement(workloads, sides, options) else 1
     time_all(workloads, sides, options)

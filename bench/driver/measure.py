@@ -89,18 +89,19 @@ def run_rounds(sides: list[Side], counts: list[int], job: Job, rounds: int) -> d
     return turns
 
 
-def measure(workload: Workload, job: Job, programs: dict[str, Program], machine: Machine, plan: Schedule) -> Result:
-    """`programs` has ours first, then the peers that run this workload."""
+def measure(workload: Workload, job: Job, programs: dict[str, Program], core: Machine | None, plan: Schedule) -> Result:
+    """`programs` has ours first, then the peers that run this workload. On a GPU there is no `core` to keep to."""
     with ExitStack() as stack:
         arguments = [workload.name, *job.arguments]
         sides = [stack.enter_context(closing(Side(name, program, arguments))) for name, program in programs.items()]
         for side in sides:
             side.read()
-            side.pin()
+            if core:
+                side.pin()
         memory = sides[0].request(0, MEMORY_STEPS).peak_bytes if workload.kind is Kind.SEARCH else None
         paces = [choose_style(s, workload.styles.get(s.name, "").split(" "), plan.seconds / 4) for s in sides]
         turns = run_rounds(sides, turn_counts(workload.kind, paces, plan.seconds), job, plan.rounds)
     rates = {name: median(cost.amount / seconds for cost, seconds in taken) for name, taken in turns.items()}
-    share = median(machine.least_seconds(cost) / seconds for cost, seconds in turns[OURS])
+    share = median(core.least_seconds(cost) / seconds for cost, seconds in turns[OURS]) if core else None
     styles = {side.name: side.style for side in sides[1:]}
     return Result(workload.name, f"{workload.unit}/s", rates.pop(OURS), rates, styles, share or None, memory)

@@ -57,10 +57,11 @@ def _run(command: Sequence[str | Path], purpose: str) -> None:
         raise BenchError(f"could not {purpose}")
 
 
-def ours(settings: Settings) -> Program:
+def ours(settings: Settings, gpu: bool = False) -> Program:
     program = os.environ.get("BENCH_OURS")
     if not program:
-        _run(["make", "-s", JOBS, "-C", BENCH.parent, "build/bench-ours"], "build build/bench-ours")
+        goals = ["build/bench-ours", "cuda"] if gpu else ["build/bench-ours"]
+        _run(["make", "-s", JOBS, "-C", BENCH.parent, *goals], f"build {' and '.join(goals)}")
         program = str(BUILD / "bench-ours")
     return Program([program], ONE_THREAD | (OURS_AVX2 if settings.avx2 else {}))
 

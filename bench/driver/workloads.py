@@ -1,7 +1,8 @@
 """The table of workloads."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
+from pathlib import Path
 
 from . import BenchError, corpora
 from .jobs import Cost, Job, JobMaker, fixed, training
@@ -21,6 +22,15 @@ class Workload:
     make_job: JobMaker
     # The peers that run it, each with the styles to try, between spaces. The fastest on this machine counts.
     styles: dict[str, str]
+
+    def on_gpu(self, device: str, tf32: bool) -> "Workload":
+        """Every side is told the device. PyTorch is the one peer, and its other styles are for the CPU."""
+
+        def make_job(data: Path | None, scratch: Path) -> Job:
+            job = self.make_job(data, scratch)
+            return replace(job, arguments=[*job.arguments, "--device", device, *(["--tf32"] if tf32 else [])])
+
+        return replace(self, make_job=make_job, styles={"pytorch": "plain"} if "pytorch" in self.styles else {})
 
 
 def _beam(width: int) -> Workload:

@@ -74,6 +74,17 @@ static bool parse_request(const char *line, int64_t *first, int64_t *count) {
            end[strspn(end, " \r\n")] == '\0';
 }
 
+/* A GPU may still be at the last update, which belongs in the time. */
+static bool wait_for_device(bench *run) {
+    if (strcmp(dg_context_backend(run->context), "cuda") != 0) return true;
+    float value;
+    dg_pool *pool = dg_graph_pool(run->graph, "wait"), *previous = dg_use(run->graph, pool);
+    dg_status status = dg_read(dg_constant(run->graph, DG_SHAPE(1), 0), &value, 1);
+    dg_use(run->graph, previous);
+    dg_pool_clear(pool);
+    return status == DG_OK;
+}
+
 static bool answer_requests(bench *run, const workload *kind) {
     if (puts("{}") < 0 || fflush(stdout) != 0) return false;
     for (char line[64]; fgets(line, sizeof line, stdin);) {
@@ -84,7 +95,7 @@ static bool answer_requests(bench *run, const workload *kind) {
         }
         answer result = {0};
         double start = seconds_now();
-        if (!kind->request(run, first, count, &result)) return false;
+        if (!kind->request(run, first, count, &result) || !wait_for_device(run)) return false;
         double seconds = seconds_now() - start;
         printf("{\"seconds\": %.9g, \"value\": %.9g%s}\n", seconds, result.value, result.more);
         if (fflush(stdout) != 0) return false;

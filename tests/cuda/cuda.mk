@@ -17,16 +17,23 @@ $(STANDIN): $(STANDIN_OBJECTS)
 	$(announce)$(STANDIN_CXX) -shared -Wl,--no-undefined $^ -o $@
 
 suites_in = $(patsubst %.c,$(BUILD)/%,$(sort $(wildcard $(1))))
-# Those that use the shared fixture, and so $DYNGRAPH_TEST_DEVICE, and those written for a device.
-DEVICE_SUITES := $(call suites_in,tests/cuda/suites/test_*.c $(shell grep -l support/fixture.h $(TEST_SOURCES)))
-STANDIN_SUITES := $(call suites_in,tests/cuda/standin/test_*.c)
-ON_STANDIN = DYNGRAPH_TEST_DEVICE=cuda DYNGRAPH_CUDA_PLUGIN=$(abspath $(STANDIN))
+# Those written for a device, and those whose fixture opens $DYNGRAPH_TEST_DEVICE.
+DEVICE_SUITES = $(call suites_in,tests/cuda/suites/test_* \
+	$(shell grep -l -e support/fixture.h -e search/toy.h $(TEST_SOURCES)))
 chosen = $(if $(ONLY),$(foreach suite,$(1),\
 	$(if $(strip $(foreach word,$(ONLY),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite))),$(1))
-
-.PHONY: test-cuda gpu-bundle
-test-cuda: $(STANDIN) $(BUILD)/dyngraph $(call chosen,$(DEVICE_SUITES) $(STANDIN_SUITES))
-	$(ON_STANDIN) STANDIN_CXX='$(STANDIN_CXX)' STANDIN_OBJECTS='$(STANDIN_OBJECTS)' python3 tests/run --build $(BUILD) \
-		$(strip $(call chosen,$(DEVICE_SUITES) $(STANDIN_SUITES)))
+STANDIN_SUITES := $(strip $(call chosen,$(call suites_in,tests/cuda/standin/test_*) $(DEVICE_SUITES)))
 
 $(BUILD)/tests/cuda/test_plugin: | $(BUILD)/dyngraph
+tests/cuda/standin/test_mutants.sh: | $(call suites_in,tests/cuda/suites/test_*.c)
+
+.PHONY: test-cuda gpu-bundle
+test-cuda: $(STANDIN) $(BUILD)/dyngraph $(STANDIN_SUITES)
+	DYNGRAPH_TEST_DEVICE=cuda DYNGRAPH_CUDA_PLUGIN=$(abspath $(STANDIN)) STANDIN_CXX='$(STANDIN_CXX)' \
+		STANDIN_OBJECTS='$(STANDIN_OBJECTS)' python3 tests/run --build $(BUILD) $(STANDIN_SUITES)
+
+gpu-bundle: $(CUDA_PLUGIN) $(BUILD)/dyngraph $(BUILD)/bench-ours $(DEVICE_SUITES)
+	LINK='$(CC) -pthread $(LDFLAGS)' COMMAND_OBJECTS='$(call objects,$(call sources,dyngraph/cli))' \
+		BENCH_OBJECTS='$(call objects,$(call sources,bench/ours))' \
+		LIBS='$(filter-out -lopenblas -lm -lrt -lpthread,$(CHECK_LIBS) $(TEXT_LIBS) $(CORE_LIBS))' \
+		bash tests/cuda/make-bundle $(BUILD) $(patsubst $(BUILD)/%,%.c,$(filter-out %.sh,$(DEVICE_SUITES)))

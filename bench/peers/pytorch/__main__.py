@@ -33,14 +33,23 @@ WORKLOADS: dict[str, Callable[[Weights, str], Workload]] = {
 }
 
 
-def serve(workload: Workload) -> None:
+def wait_for(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+
+
+def serve(workload: Workload, device: torch.device) -> None:
+    """The device is the default only while preparing, since a default device slows every call."""
     gc.disable()
     print("{}", flush=True)
     for line in sys.stdin:
         first, count, style = line.split()
-        run = workload.prepare(int(first), int(count), frozenset(style.split("+")))
+        with device:
+            run = workload.prepare(int(first), int(count), frozenset(style.split("+")))
+        wait_for(device)
         start = time.perf_counter()
         value = run()
+        wait_for(device)
         print(json.dumps({"seconds": time.perf_counter() - start, "value": value}), flush=True)
 
 
@@ -49,11 +58,18 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("--ids")
     parser.add_argument("--load")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--tf32", action="store_true")
     arguments = parser.parse_args()
+    if arguments.device.type == "cuda" and not torch.cuda.is_available():
+        raise SystemExit("this PyTorch finds no GPU, or was built without CUDA")
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = arguments.tf32
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
     torch.manual_seed(1)
-    serve(WORKLOADS[arguments.workload](Weights(arguments.load), arguments.ids))
+    with arguments.device:
+        workload = WORKLOADS[arguments.workload](Weights(arguments.load), arguments.ids)
+    serve(workload, arguments.device)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ Layer = Callable[[Tensor], Tensor]
 
 
 def pack(weight: Tensor, bias: Tensor, rows: int, style: Style) -> Layer:
+    if "plain" in style:
+        return lambda x: torch.nn.functional.linear(x, weight, bias)
     if "mkl" in style:
         packed = torch.ops.mkl._mkl_reorder_linear_weight(weight, rows)
         return lambda x: torch.ops.mkl._mkl_linear(x, packed, weight, bias, rows)
@@ -22,7 +24,10 @@ def pack(weight: Tensor, bias: Tensor, rows: int, style: Style) -> Layer:
 
 
 def best_of(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The flat top-k. It lies in the blocks with the highest maxima, and amax is far quicker than topk."""
+    """The flat top-k. It lies in the blocks with the highest maxima, and on a CPU amax is far quicker than topk."""
+    if scores.is_cuda:
+        values, places = scores.flatten().topk(count)
+        return values, places
     blocks = scores.view(-1, BLOCK)
     chosen = blocks.amax(1).topk(count).indices
     values, places = blocks.index_select(0, chosen).flatten().topk(count)
@@ -51,8 +56,8 @@ class Beam:
 
     @torch.inference_mode()
     def _search(self, start: int, steps: int, lstm: Layer, combine: Layer, output: Layer) -> float:
-        words, scores = ids([start]), torch.zeros(1)
-        h = c = context = torch.zeros(1, HIDDEN)
+        words, scores = ids([start]).to(self.words.device), self.words.new_zeros(1)
+        h = c = context = self.words.new_zeros(1, HIDDEN)
         for _ in range(steps):
             sums = lstm(torch.cat([self.words.index_select(0, words), context, h], 1))
             i, f, o = sums[:, : 3 * HIDDEN].sigmoid().chunk(3, 1)

@@ -19,7 +19,7 @@ class Chain:
         return lambda: [self._once() for _ in range(count)][-1]
 
     def _once(self) -> float:
-        x, p = torch.zeros(SIZE), self.p
+        x, p = self.p.new_zeros(SIZE), self.p
         for _ in range(LINKS):
             x = (x + p).tanh()
         if not self.backward:

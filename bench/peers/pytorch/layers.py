@@ -42,7 +42,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None, style: Style) -> Tens
 class Plan:
     """How sequences that lie end to end are fed to an LSTM: padded, in groups of like length.
 
-    A packed sequence would save the padding, but cannot use oneDNN's LSTM, and is slower.
+    A packed sequence would save the padding, but cannot use oneDNN's LSTM, and is slower. A GPU takes them all
+    as one group, as padding costs it less than more calls would.
     """
 
     def __init__(self, lengths: Sequence[int], reverse: bool) -> None:
@@ -50,7 +51,8 @@ class Plan:
         if reverse:
             tokens = [sequence[::-1] for sequence in tokens]
         ordered = sorted(tokens, key=len, reverse=True)
-        groups = (ordered[i : i + GROUP] for i in range(0, len(ordered), GROUP))
+        size = len(ordered) if ids([]).is_cuda else GROUP
+        groups = (ordered[i : i + size] for i in range(0, len(ordered), size))
         blocks = [torch.nn.utils.rnn.pad_sequence([ids(s) for s in g], padding_value=-1) for g in groups]
         flat = torch.cat([block.flatten() for block in blocks])
         self.shapes = [block.shape for block in blocks]
@@ -64,11 +66,14 @@ class Lstm:
 
     def __init__(self, weights: Weights, name: str, inputs: int, hidden: int) -> None:
         self.hidden = hidden
-        self.parameters = []
-        for part, columns in ("w", [inputs]), ("u", [hidden]), ("b", []):
-            i, f, o, g = weights.initial(f"{name}/{part}", 4 * hidden, *columns).chunk(4)
-            self.parameters.append(weights.adopt(torch.cat([i, f, g, o])))
-        self.parameters.append(torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(hidden))
+        # On a GPU, the module lays its parameters out in the one buffer that cuDNN takes without a copy.
+        module = torch.nn.LSTM(inputs, hidden).requires_grad_(False)
+        module.flatten_parameters()
+        self.parameters: list[Tensor] = list(module.parameters())
+        for part, parameter in zip("wub", self.parameters, strict=False):
+            i, f, o, g = weights.initial(f"{name}/{part}", *parameter.shape).chunk(4)
+            weights.adopt(parameter.copy_(torch.cat([i, f, g, o])))
+        self.parameters[-1].copy_(torch.tensor([0.0, 1.0, 0.0, 0.0]).repeat_interleave(hidden))
 
     def __call__(self, x: Tensor, plan: Plan) -> Tensor:
         """States in the plan's order, from which its `per_token` and `per_sequence` pick."""
@@ -79,6 +84,6 @@ class Lstm:
         return torch.cat([self._padded(block, shape) for block, shape in zip(blocks, plan.shapes, strict=True)])
 
     def _padded(self, x: Tensor, shape: torch.Size) -> Tensor:
-        start = [torch.zeros(1, shape[1], self.hidden)] * 2
+        start = [x.new_zeros(1, shape[1], self.hidden)] * 2
         states = torch.lstm(x.view(*shape, -1), start, self.parameters, True, 1, 0.0, True, False, False)[0]
         return states.flatten(0, 1)

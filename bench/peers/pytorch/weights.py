@@ -37,7 +37,7 @@ class Weights:
             return torch.empty(shape).uniform_(-bound, bound)
         if name not in self._saved or self._saved[name].shape != shape:
             raise SystemExit(f"the weights have no {name} of shape {list(shape)}")
-        return self._saved[name].clone()
+        return torch.empty(shape).copy_(self._saved[name])
 
     def adopt(self, value: Tensor) -> Tensor:
         self._dense.append(self._with_moments(value.requires_grad_()))
@@ -85,7 +85,7 @@ class Weights:
             [mean for mean, _ in moments],
             [square for _, square in moments],
             [],
-            [torch.tensor(float(self._updates))] * len(values),
+            [values[0].new_full((), self._updates)] * len(values),
             lr=RATE,
             beta1=BETA1,
             beta2=BETA2,

@@ -9,7 +9,7 @@
 #define STANDIN_SYMBOL "standin_controls_entry"
 
 typedef struct {
-    uint64_t launches, library_calls, copies;
+    uint64_t launches;
     uint64_t waits;       /* Every call in which the host waits for the device. */
     uint64_t allocations; /* Device and pinned. */
 } standin_counts;

@@ -131,7 +131,7 @@ cublasStatus_t cublasSgemmStridedBatched_64(cublasHandle_t handle, cublasOperati
     if (handle->device != current_device()) return reject("the handle", "another device");
     if (count < 0) return reject("the batch", "a negative size");
     if (count > 1 && stride_c < ldc * (n - 1) + m) return reject("the batch", "results that overlap");
-    controls.counts.library_calls++;
+    controls.counts.launches++;
     for (int64_t i = 0; i < count; i++) {
         Operand left = operand(transa, a + i * stride_a, m, k, lda),
                 right = operand(transb, b + i * stride_b, k, n, ldb);

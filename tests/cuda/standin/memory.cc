@@ -121,11 +121,12 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
     return cudaSuccess;
 }
 
+/* The real one may wait for queued work, so it counts as a wait; but it need not, so this does not. */
 cudaError_t cudaFree(void *memory) {
     Call call(Call::RELEASES);
     auto found = device_memory.find(uintptr_t(memory));
     if (found == device_memory.end()) return crash(cudaErrorInvalidValue, "cudaFree of no allocation");
-    wait_for_device();
+    controls.counts.waits++;
     check_zone(static_cast<unsigned char *>(memory), found->second.bytes);
     poison(memory, found->second.bytes);
     controls.device_bytes -= found->second.bytes;
@@ -177,7 +178,6 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
         (pinned && !holder(pinned_memory, host, bytes)))
         return crash(cudaErrorInvalidValue, "a copy of %zu bytes leaves its allocation or goes the wrong way",
                      bytes);
-    controls.counts.copies++;
     if (upwards && !pinned) {
         std::vector<char> taken(static_cast<const char *>(from), static_cast<const char *>(from) + bytes);
         return enqueue(stream, [=] { memcpy(to, taken.data(), bytes); });

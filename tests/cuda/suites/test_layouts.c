@@ -1,0 +1,121 @@
+/* Layouts and sizes at which the CUDA kernels take paths that the shared scenarios do not reach. */
+#include "dyngraph/graph/plugin.h"
+#include "tests/kernels/rig.h"
+#include "tests/support/suite.h"
+
+#include <string.h>
+
+/* m rows of n floats, `pitch` apart, which may be 0 or negative. */
+static dg_rows spaced(rig *r, int64_t m, int64_t n, int64_t pitch, rig_match match) {
+    int64_t reach = (m - 1) * (pitch < 0 ? -pitch : pitch);
+    float **rows = rig_table(r, m, sizeof *rows),
+          *first = rig_floats(r, reach + n, match) + (pitch < 0 ? reach : 0);
+    for (int64_t i = 0; i < m; i++) rows[i] = first + i * pitch;
+    return rows;
+}
+
+/* Dense, padded, backwards and far apart; and where rows may share, repeated and overlapping. */
+static dg_rows any_spacing(rig *r, int64_t m, int64_t n, bool may_share, rig_match match) {
+    const int64_t pitches[] = {n, n, n + 3, 4 * n, -n, 16 * n + 65, 0, n / 2};
+    return spaced(r, m, n, pitches[rig_below(r, may_share ? 8 : 6)], match);
+}
+
+static void spaced_products(rig *r) {
+    int64_t m = rig_size(r, 12), rows = rig_size(r, 40), columns = rig_size(r, 40);
+    dg_matrix w = {rig_floats(r, rows * columns, RIG_EXACT), rows, columns, false};
+    dg_matrix dw = {rig_floats(r, rows * columns, RIG_CLOSE), rows, columns, false};
+    dg_rows x = any_spacing(r, m, columns, true, RIG_EXACT), dx = any_spacing(r, m, columns, true, RIG_CLOSE);
+    dg_rows y = any_spacing(r, m, rows, false, RIG_CLOSE), dy = any_spacing(r, m, rows, true, RIG_EXACT);
+    r->tolerance = 2e-5;
+    rig_start(r);
+    r->backend->product(&r->call, &w, y, x, rig_flip(r) ? dy : NULL, m);
+    r->backend->product_input_gradient(&r->call, &w, dx, dy, m);
+    r->backend->product_weight_gradient(&r->call, &dw, dy, x, m);
+}
+
+static void spaced_batches(rig *r) {
+    dg_gemm shape = {.transpose_a = r->round & 1, .transpose_b = r->round & 2, .accumulate = r->round & 4};
+    shape.rows = rig_size(r, 12);
+    shape.columns = rig_size(r, 12);
+    shape.inner = rig_size(r, 12);
+    dg_rows a = any_spacing(r, 5, shape.rows * shape.inner, true, RIG_EXACT);
+    dg_rows b = any_spacing(r, 5, shape.inner * shape.columns, true, RIG_EXACT);
+    dg_rows c = any_spacing(r, 5, shape.rows * shape.columns, shape.accumulate, RIG_CLOSE);
+    r->tolerance = 1e-5;
+    rig_start(r);
+    r->backend->gemm(&r->call, &shape, c, a, b, 5);
+}
+
+/* As for a bias. The first round's tables go round the ring of pinned memory. */
+static void many_rows_into_few(rig *r) {
+    int64_t m = r->round ? 100 * r->round : 40000, n = r->round ? rig_size(r, 100) : 1;
+    dg_rows y = rig_rows_within(r, rig_floats(r, n + r->round % 3, RIG_CLOSE), n + r->round % 3, m, n);
+    dg_rows x = rig_sources(r, m, n);
+    r->tolerance = r->round ? 1e-4 : 2e-3;
+    rig_start(r);
+    r->backend->accumulate(&r->call, y, x, m, n);
+    rig_require(r, r->workspace_asked <= r->backend->commit_workspace(m, n, 1), "took more than it promised");
+}
+
+static void long_sums(rig *r) {
+    static const dg_strided walks[] = {{2, {3, 5000}, {1, 0}, {5000, 1}, true},
+                                       {2, {5000, 3}, {0, 2}, {3, 1}, true},
+                                       {2, {100, 150}, {0, 1}, {150, 1}, true},
+                                       {3, {50, 3, 100}, {0, 1, 0}, {300, 100, 1}, true},
+                                       {2, {3, 2}, {2, 3}, {2, 1}, true}};
+    dg_rows y = spaced(r, 3, 150, r->round % 2 ? 150 : 1, RIG_CLOSE), x = rig_sources(r, 3, 15000);
+    r->tolerance = 5e-4;
+    rig_start(r);
+    r->backend->strided(&r->call, &walks[r->round / 2], y, x, 3);
+}
+
+static void a_million_values(rig *r) {
+    int64_t m = r->round ? 1025 : 1, n = r->round ? 1025 : (1 << 20) + 77;
+    dg_rows x = spaced(r, m, n, n, RIG_CLOSE);
+    float *total = rig_aligned_floats(r, 2, RIG_OPAQUE);
+    memset(rig_host(r, total), 0, sizeof(double));
+    rig_start(r);
+    r->backend->unary(&r->call, &(dg_unary){DG_FN_SCALE_SHIFT, 2, 1}, x, x, m, n);
+    r->backend->sum_squares(&r->call, (double *)total, x, m, n);
+    rig_fetch(r);
+    double got, expected = 0;
+    memcpy(&got, rig_host(r, total), sizeof got);
+    for (const float *value = rig_host(r, x[0]), *end = value + m * n; value < end; value++)
+        expected += (double)*value * *value;
+    rig_require(r, fabs(got - expected) <= 1e-9 * expected, "%.12g, not %.12g", got, expected);
+}
+
+static const struct {
+    void (*run)(rig *r);
+    int rounds;
+} scenarios[] = {{spaced_products, 120},
+                 {spaced_batches, 80},
+                 {many_rows_into_few, 7},
+                 {long_sums, 10},
+                 {a_million_values, 2}};
+
+START_TEST(cuda_agrees_with_the_reference) {
+    dg_error error = {0};
+    const dg_backend *cuda = dg_cuda_backend(&error);
+    ck_assert_msg(cuda, "%s", error.message);
+    rig rigs[2];
+    ck_assert_msg(rig_open(&rigs[0], cuda) && rig_open(&rigs[1], dg_cpu_backend("reference")), "%s",
+                  rigs[0].message);
+    for (int round = 0; round < scenarios[_i].rounds; round++) {
+        for (rig *r = rigs; r < rigs + 2; r++) {
+            rig_begin_round(r, round);
+            scenarios[_i].run(r);
+            rig_end_round(r);
+        }
+        rig_compare(&rigs[0], &rigs[1]);
+        ck_assert_msg(!rigs[0].message[0], "round %d: %s", round, rigs[0].message);
+    }
+    rig_close(&rigs[0]);
+    rig_close(&rigs[1]);
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    tcase_add_loop_test(tests, cuda_agrees_with_the_reference, 0, sizeof scenarios / sizeof *scenarios);
+    return "cuda layouts";
+}
