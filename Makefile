@@ -10,7 +10,7 @@ SANITIZER_FLAGS := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover
 INCLUDES := -I. -Idyngraph/include -D_GNU_SOURCE
 announce = $(if $(V),,$(info building $@))
 COMPILE = $(announce)$(CC) -std=c11 $(INCLUDES) $(WARNINGS) -fPIC -fvisibility=hidden -fno-semantic-interposition \
-	-fno-math-errno -ffp-contract=off -pthread -MMD -MP $(SANITIZER_FLAGS) $(CPPFLAGS) $(CFLAGS)
+	-fno-math-errno -ffp-contract=off -pthread -MMD -MP $(TUNING) $(SANITIZER_FLAGS) $(CPPFLAGS) $(CFLAGS)
 LINK = $(announce)$(CC) -pthread $(SANITIZER_FLAGS) $(CFLAGS) $(LDFLAGS)
 
 CORE_LIBS ?= -lopenblas -ljansson -lm
@@ -55,6 +55,9 @@ CORE_OBJECTS := $(KERNEL_OBJECTS) \
 # The reference models and their readers serve the command and the benchmarks, and are not part of the library.
 MODEL_OBJECTS := $(call objects,$(call sources,dyngraph/text dyngraph/models dyngraph/models/*))
 PROGRAM_ARCHIVES := $(BUILD)/libdyngraph-models.a $(BUILD)/libdyngraph.a
+
+# Records are written and read field by field; pairing fields into vectors stalls on the stores just made.
+$(foreach part,graph exec ops,$(BUILD)/obj/dyngraph/$(part)/%.o): TUNING := -fno-tree-slp-vectorize
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)

@@ -163,6 +163,14 @@ static void enrol(dg_planner *planner, dg_node *node) {
         make_ready(node);
 }
 
+/* Arguments mostly lie just before their consumer, and a walk that follows pointers would wait for each. */
+static inline void prefetch_earlier(const dg_node *node) {
+    enum { LEAD = 1024, LINE = 64 };
+    for (uintptr_t offset = 0; offset < sizeof *node; offset += LINE)
+        __builtin_prefetch(
+            (const void *)((uintptr_t)node - LEAD + offset)); // NOLINT(performance-no-int-to-ptr)
+}
+
 static inline bool belongs(dg_plan_kind kind, uint32_t flags) {
     if (flags & (DG_NODE_PARAMETER | DG_NODE_GONE)) return false;
     return (kind != DG_PLAN_BACKWARD_ONLY && !(flags & DG_NODE_COMPUTED)) ||
@@ -183,6 +191,7 @@ void dg_planner_add(dg_planner *planner, dg_node *root) {
         while (cursor < node->arg_count && !is_new(planner, node->args[cursor])) cursor++;
         if (cursor < node->arg_count) {
             dg_node *arg = node->args[cursor];
+            prefetch_earlier(arg);
             node->cursor = cursor + 1;
             arg->mark = planner->mark;
             arg->next = node;
@@ -290,6 +299,7 @@ dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind) {
     uint32_t kept_flags = kind == DG_PLAN_FORWARD ? UINT32_MAX : ~(uint32_t)DG_NODE_SHARED;
     size_t length = 0;
     for (; node; length++) {
+        prefetch_earlier(node);
         dg_node *only = NULL;
         uint32_t flags = 0, count = 0;
         for (uint32_t i = 0; i < node->arg_count; i++) {

@@ -10,11 +10,30 @@ bool dg_pool_grow(dg_pool *pool);
 bool dg_link_arguments(dg_node *node);
 dg_node *dg_reject_extent(dg_graph *graph, const dg_op *op, dg_extent shape) __attribute__((cold));
 
+#define DG_INLINE __attribute__((always_inline)) static inline
+
+/* Fills in the record of a pending node; a vector, unless the caller then gives it dimensions. */
+DG_INLINE void dg_node_start(dg_node *node, dg_graph *graph, const dg_op *op, int64_t size, int64_t batch,
+                             uint32_t argument_flags) {
+    node->op = op;
+    node->pool = graph->current;
+    node->value = node->gradient = NULL;
+    node->shape.size = node->width = size;
+    node->shape.batch = batch;
+    node->shape.rank = 1;
+    node->shape.dims = &node->shape.size;
+    node->floats = size * batch;
+    node->key = node->mark = node->reached = 0;
+    node->awaited = 0;
+    node->stage = graph->stage;
+    node->built_at = dg_context_now(graph->queue.context);
+    node->flags = ((argument_flags | DG_NODE_GRADIENTS_OFF) & graph->new_node_flags) | node->pool->node_flags;
+}
+
 /* A pending node in the current pool, one row an example, with room for the op's attributes, which the caller
  * must fill. NULL, with the error recorded, if the shape is not valid or there is no memory. */
-__attribute__((always_inline)) static inline dg_node *dg_node_new(dg_graph *graph, const dg_op *op,
-                                                                  dg_node *const *args, uint32_t arg_count,
-                                                                  dg_extent shape, size_t attribute_bytes) {
+DG_INLINE dg_node *dg_node_new(dg_graph *graph, const dg_op *op, dg_node *const *args, uint32_t arg_count,
+                               dg_extent shape, size_t attribute_bytes) {
     int64_t count = 0;
     if (__builtin_mul_overflow(shape.size, shape.batch, &count) || shape.size < 1 || count < 1 ||
         count > DG_MAX_COUNT)
@@ -27,33 +46,53 @@ __attribute__((always_inline)) static inline dg_node *dg_node_new(dg_graph *grap
     dg_node *node = dg_arena_try_alloc(pool->memory, DG_RECORDS, dims_offset + dims_bytes);
     if (!node && !(node = dg_pool_alloc(pool, dims_offset + dims_bytes))) return NULL;
 
-    node->op = op;
-    node->pool = pool;
-    node->value = node->gradient = NULL;
-    node->shape.size = node->width = shape.size;
-    node->shape.batch = shape.batch;
-    node->shape.rank = shape.rank;
-    node->shape.dims =
-        dims_bytes ? memcpy((char *)node + dims_offset, shape.dims, dims_bytes) : &node->shape.size;
-    node->floats = count;
-    node->key = node->mark = node->reached = 0;
-    node->awaited = 0;
-    node->stage = graph->stage;
-    node->built_at = dg_context_now(graph->queue.context);
-    node->arg_count = arg_count;
-    uint32_t inherited = DG_NODE_GRADIENTS_OFF;
+    uint32_t inherited = 0;
     bool crosses = false;
+    node->arg_count = arg_count;
     for (uint32_t i = 0; i < arg_count; i++) {
         dg_node *arg = node->args[i] = args[i];
         inherited |= arg->flags;
         crosses |= arg->pool != pool && !(arg->flags & DG_NODE_PARAMETER);
     }
-    node->flags = (inherited & graph->new_node_flags) | pool->node_flags;
+    dg_node_start(node, graph, op, shape.size, shape.batch, inherited);
+    node->shape.rank = shape.rank;
+    if (dims_bytes) node->shape.dims = memcpy((char *)node + dims_offset, shape.dims, dims_bytes);
     if (crosses && !dg_link_arguments(node)) return NULL;
     /* A view that nothing uses, such as a cell's last c, must not hold its argument. */
     if (inherited & (DG_NODE_TRANSIENT | DG_NODE_DROPPED) && !op->view) dg_await_arguments(node);
     pool->nodes[pool->count++] = node;
     return node;
+}
+
+/* The node of `x` if it is a vector that a new node of `graph` can use with no further bookkeeping; otherwise
+ * NULL. */
+DG_INLINE dg_node *dg_plain_vector(const dg_graph *graph, dg_expr x) {
+    dg_node *node = dg_node_of(x);
+    if (!node || node->shape.rank != 1 || node->flags & (DG_NODE_TRANSIENT | DG_NODE_DROPPED)) return NULL;
+    return x.pool == graph->current || (node->flags & DG_NODE_PARAMETER && x.pool->graph == graph) ? node
+                                                                                                   : NULL;
+}
+
+/* dg_node_new and dg_built for plain vectors, where the result has the first one's shape. It makes no calls,
+ * so it costs half as much, and gives the zero expression where it would have to. */
+DG_INLINE dg_expr dg_try_node_like(dg_graph *graph, const dg_op *op, dg_node *first, dg_node *second,
+                                   uint64_t key) {
+    dg_pool *pool = graph->current;
+    uint64_t index = pool->count;
+    uint32_t arg_count = second ? 2 : 1;
+    if (index == pool->capacity) return DG_NONE;
+    dg_node *node =
+        dg_arena_try_alloc(pool->memory, DG_RECORDS, sizeof *node + arg_count * sizeof(dg_node *));
+    if (!node) return DG_NONE;
+    dg_node_start(node, graph, op, first->shape.size, first->shape.batch,
+                  first->flags | (second ? second->flags : 0));
+    node->key = key;
+    node->arg_count = arg_count;
+    node->args[0] = first;
+    if (second) node->args[1] = second;
+    pool->nodes[index] = node;
+    pool->count = index + 1;
+    return (dg_expr){pool, pool->first_serial + index};
 }
 
 /* The handle of the node that was just added, or the invalid expression for NULL. */

@@ -13,29 +13,43 @@ static dg_unary unary_of(const dg_node *node) {
     return (dg_unary){((const unary_op *)node->op)->function, constants[0], constants[1]};
 }
 
-static void unary_forward(dg_batch *batch) {
+DG_INLINE void unary_forward_rows(dg_batch *batch) {
     int64_t n = batch->width;
     dg_unary f = unary_of(batch->nodes[0]);
     dg_rows y = dg_value_rows(batch, DG_SELF, n), x = dg_value_rows(batch, 0, n);
     if (dg_batch_ok(batch)) batch->backend->unary(batch->call, &f, y, x, batch->rows, n);
 }
+DG_SPECIALISE_FOR_ONE_ROW(unary_forward, unary_forward_rows)
 
-static void unary_backward(dg_batch *batch) {
+DG_INLINE void unary_backward_rows(dg_batch *batch) {
     int64_t n = batch->width;
     dg_unary f = unary_of(batch->nodes[0]);
-    dg_rows dx = dg_gradient_rows(batch, 0, n), dy = dg_gradient_rows(batch, DG_SELF, n);
-    dg_rows y = dg_value_rows(batch, DG_SELF, n), x = dg_value_rows(batch, 0, n);
+    dg_rows dy = dg_gradient_rows(batch, DG_SELF, n), y = dg_value_rows(batch, DG_SELF, n);
+    dg_rows x = dg_value_rows(batch, 0, n), dx = dg_gradient_rows(batch, 0, n);
     if (dx && dg_batch_ok(batch))
         batch->backend->unary_gradient(batch->call, &f, dx, dy, x, y, batch->rows, n);
 }
+DG_SPECIALISE_FOR_ONE_ROW(unary_backward, unary_backward_rows)
 
-static dg_expr unary(const unary_op *op, dg_expr x, float alpha, float beta) {
-    dg_operands call = dg_operands_of(op->op.name, x, x);
+__attribute__((noinline)) static dg_expr any_unary(const dg_op *op, dg_expr x, uint64_t key) {
+    dg_operands call = dg_operands_of(op->name, x, x);
     dg_node *source = dg_take(&call, x);
     if (!source) return call.failure;
-    dg_node *node = dg_node_new(call.graph, &op->op, &source, 1, source->shape, 0);
-    if (node) memcpy(&node->key, (float[]){alpha, beta}, sizeof node->key);
+    dg_node *node = dg_node_new(call.graph, op, &source, 1, source->shape, 0);
+    if (node) node->key = key;
     return dg_built(call.graph, node);
+}
+
+static dg_expr unary_with_key(const dg_op *op, dg_expr x, uint64_t key) {
+    dg_node *source = x.pool ? dg_plain_vector(x.pool->graph, x) : NULL;
+    dg_expr y = source ? dg_try_node_like(x.pool->graph, op, source, NULL, key) : DG_NONE;
+    return y.pool ? y : any_unary(op, x, key);
+}
+
+DG_INLINE dg_expr unary(const unary_op *op, dg_expr x, float alpha, float beta) {
+    uint64_t key = 0;
+    memcpy(&key, (float[]){alpha, beta}, sizeof key);
+    return unary_with_key(&op->op, x, key);
 }
 
 #define UNARY_OP(op_name, function)                                                                          \
@@ -140,25 +154,28 @@ typedef struct {
     dg_binary function;
 } binary_op;
 
-static void binary_forward(dg_batch *batch) {
+DG_INLINE void binary_forward_rows(dg_batch *batch) {
     int64_t n = batch->width;
     dg_binary f = ((const binary_op *)batch->nodes[0]->op)->function;
     dg_rows y = dg_value_rows(batch, DG_SELF, n), a = dg_value_rows(batch, 0, n),
             b = dg_value_rows(batch, 1, n);
     if (dg_batch_ok(batch)) batch->backend->binary(batch->call, f, y, a, b, batch->rows, n);
 }
+DG_SPECIALISE_FOR_ONE_ROW(binary_forward, binary_forward_rows)
 
-static void binary_backward(dg_batch *batch) {
+DG_INLINE void binary_backward_rows(dg_batch *batch) {
     int64_t n = batch->width;
     dg_binary f = ((const binary_op *)batch->nodes[0]->op)->function;
     dg_rows dy = dg_gradient_rows(batch, DG_SELF, n), a = dg_value_rows(batch, 0, n),
             b = dg_value_rows(batch, 1, n);
+#pragma GCC unroll 2
     for (int operand = 0; operand < 2; operand++) {
         dg_rows d = dg_gradient_rows(batch, operand, n);
         if (d && dg_batch_ok(batch))
             batch->backend->binary_gradient(batch->call, f, operand, d, dy, a, b, batch->rows, n);
     }
 }
+DG_SPECIALISE_FOR_ONE_ROW(binary_backward, binary_backward_rows)
 
 static int64_t dim_from_end(const dg_extent *shape, int i) {
     return i < shape->rank ? shape->dims[shape->rank - 1 - i] : 1;
@@ -202,7 +219,7 @@ __attribute__((noinline)) static dg_expr broadcast_binary(const dg_operands *cal
     return dg_built(call->graph, node);
 }
 
-static dg_expr binary(const binary_op *op, dg_expr a, dg_expr b) {
+__attribute__((noinline)) static dg_expr any_binary(const binary_op *op, dg_expr a, dg_expr b) {
     dg_operands call = dg_operands_of(op->op.name, a, b);
     dg_node *args[2];
     if (!(args[0] = dg_take(&call, a)) || !(args[1] = dg_take(&call, b))) return call.failure;
@@ -215,6 +232,14 @@ static dg_expr binary(const binary_op *op, dg_expr a, dg_expr b) {
 
 #define BINARY_OP(op_name, function)                                                                         \
     { {.name = #op_name, .forward = binary_forward, .backward = binary_backward, .in_place = true}, function }
+
+static dg_expr binary(const binary_op *op, dg_expr a, dg_expr b) {
+    dg_node *left = a.pool ? dg_plain_vector(a.pool->graph, a) : NULL;
+    dg_node *right = left ? dg_plain_vector(a.pool->graph, b) : NULL;
+    bool alike = right && left->shape.size == right->shape.size && left->shape.batch == right->shape.batch;
+    dg_expr y = alike ? dg_try_node_like(a.pool->graph, &op->op, left, right, 0) : DG_NONE;
+    return y.pool ? y : any_binary(op, a, b);
+}
 
 #define DEFINE_BINARY(op_name, function)                                                                     \
     dg_expr dg_##op_name(dg_expr a, dg_expr b) {                                                             \
