@@ -43,7 +43,24 @@ static bool make_room(dg_queue *queue, dg_deferred_rows *rows, int64_t more) {
     return true;
 }
 
+/* Enough rows make an efficient product by themselves, and they are in the cache now, as a small gradient
+ * will be. */
+bool dg_takes_products_now(const dg_batch *batch, const dg_node *parameter) {
+    enum { FEWEST_ROWS = 40, MOST_FLOATS = 1 << 17 };
+    return batch->backend->host && parameter->floats <= MOST_FLOATS && batch->rows >= FEWEST_ROWS;
+}
+
+static void add_products(dg_batch *batch, dg_node *parameter, dg_rows dy, dg_rows x, int64_t count) {
+    dg_matrix dw = dg_slot_of(parameter)->param->matrix;
+    if ((dw.data = dg_gradient_of(batch, parameter)))
+        batch->backend->product_weight_gradient(batch->call, &dw, dy, x, count);
+}
+
 void dg_defer_products(dg_batch *batch, dg_node *parameter, dg_rows dy, dg_rows x) {
+    if (dg_takes_products_now(batch, parameter)) {
+        add_products(batch, parameter, dy, x, batch->rows);
+        return;
+    }
     dg_slot *slot = join_pass(batch, parameter);
     if (!slot || !make_room(batch->queue, &slot->products, batch->rows)) return;
     dg_deferred_rows *rows = &slot->products;
@@ -64,10 +81,8 @@ void dg_defer_lookup(dg_batch *batch, dg_node *table, float *dy, int32_t entry) 
 }
 
 static void settle_products(dg_batch *batch, dg_slot *slot) {
-    dg_matrix dw = slot->param->matrix;
-    if (!slot->products.count || !(dw.data = dg_gradient_of(batch, slot->node))) return;
-    batch->backend->product_weight_gradient(batch->call, &dw, slot->products.dy, slot->products.other,
-                                            slot->products.count);
+    if (slot->products.count)
+        add_products(batch, slot->node, slot->products.dy, slot->products.other, slot->products.count);
     slot->products.count = 0;
 }
 

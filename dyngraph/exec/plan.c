@@ -246,9 +246,20 @@ static void wake_waiters(const dg_node *scheduled, uint64_t mark, agenda *heap) 
     }
 }
 
+static void add_batches(dg_plan *plan, uint32_t nodes, uint32_t most) {
+    for (uint32_t pieces = nodes <= most ? 1 : (nodes - 1) / most + 1; pieces; pieces--) {
+        uint32_t size = pieces == 1 ? nodes : nodes / pieces;
+        plan->batch_sizes[plan->batch_count++] = size;
+        nodes -= size;
+    }
+}
+
 static void schedule_groups(dg_planner *planner, dg_plan *plan, agenda *heap) {
     for (dg_group *group = planner->groups; group; group = group->next)
         if (group->ready) push(heap, group);
+    /* A batch makes several passes over its records and rows, which on the CPU should stay in L2. */
+    enum { MOST_ON_HOST = 192 };
+    uint32_t most = planner->graph->queue.backend->host ? MOST_ON_HOST : UINT32_MAX;
     dg_node **end = plan->nodes;
     while (heap->count) {
         dg_group *group = pop(heap);
@@ -259,7 +270,7 @@ static void schedule_groups(dg_planner *planner, dg_plan *plan, agenda *heap) {
         }
         group->ready = NULL;
         group->ready_end = &group->ready;
-        plan->batch_sizes[plan->batch_count++] = (uint32_t)(end - first);
+        add_batches(plan, (uint32_t)(end - first), most);
         for (; first < end; first++) wake_waiters(*first, planner->mark, heap);
     }
     plan->node_count = (size_t)(end - plan->nodes);

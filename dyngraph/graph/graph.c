@@ -14,7 +14,7 @@ dg_graph *dg_graph_new(dg_context *context, dg_error *error) {
     graph->memory = memory;
     graph->nowhere.graph = graph;
     graph->new_node_flags = DG_NODE_NEEDS_GRADIENT;
-    graph->batching = true;
+    graph->batching = graph->sharing = true;
     if (dg_queue_open(&graph->queue, context, &graph->error) == DG_OK)
         graph->current = dg_graph_pool(graph, "default");
     if (graph->current) return graph;

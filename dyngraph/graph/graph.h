@@ -47,7 +47,8 @@ struct dg_pool {
     uint32_t node_flags;   /* DG_NODE_TRANSIENT or 0. */
     bool may_need_dropped; /* Some pending node here may have a dropped argument. */
     bool has_free_chunks;
-    uint64_t born_serial; /* Earlier serials belong to deleted pools that had this header. */
+    uint32_t *memos, memo_size; /* See sharing.h. Each is a node's index + 1, or 0. */
+    uint64_t born_serial;       /* Earlier serials belong to deleted pools that had this header. */
     dg_pool *next;
     dg_bond *dependants, *bonds;
     dg_note *carried;        /* Kept and detached nodes that may be pending. */
@@ -83,7 +84,7 @@ struct dg_graph {
     dg_queue queue;
     dg_pool *current;
     uint32_t new_node_flags; /* DG_NODE_NEEDS_GRADIENT or DG_NODE_GRADIENTS_OFF. */
-    bool batching;
+    bool batching, sharing;
     uint64_t marks, passes;
     uint32_t stage;
     bool has_dropped;

@@ -90,6 +90,8 @@ void dg_pool_release(dg_pool *pool, const dg_error *cause) {
     pool->first_serial += pool->count;
     pool->count = pool->capacity = 0;
     pool->nodes = NULL;
+    pool->memos = NULL;
+    pool->memo_size = 0;
     pool->may_need_dropped = false;
     dg_arena_pool_clear(pool->memory);
 }

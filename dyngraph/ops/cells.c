@@ -133,9 +133,10 @@ static void product_cell_backward(dg_batch *batch) {
     dg_matrix w = weight_of(batch);
     dg_rows gates = dg_gradient_rows(batch, PRODUCT_GATES, w.rows), sums = gates;
     if (!gates_are_private(batch)) {
-        /* They must last until the weight's gradient is taken. */
-        float *block =
-            dg_queue_scratch(batch->queue, DG_VALUES, (size_t)(batch->rows * w.rows) * sizeof(float));
+        size_t bytes = (size_t)(batch->rows * w.rows) * sizeof(float);
+        float *block = dg_takes_products_now(batch, batch->nodes[0]->args[WEIGHT])
+                           ? dg_queue_temporary(batch->queue, DG_VALUES, bytes)
+                           : dg_queue_scratch(batch->queue, DG_VALUES, bytes);
         if (block) dg_queue_fill(batch->queue, block, 0, batch->rows * w.rows);
         sums = rows_in(batch, block, w.rows);
     }

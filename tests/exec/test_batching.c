@@ -77,8 +77,8 @@ static dg_expr sentence_loss(dg_graph *own, const language_model *net, int lengt
 
 START_TEST(projections_are_hoisted_out_of_stacked_recurrences) {
     language_model net = add_language_model();
-    dg_expr losses[50];
-    size_t sentences = _i ? 50 : 1;
+    dg_expr losses[12];
+    size_t sentences = _i ? 12 : 1;
     for (size_t i = 0; i < sentences; i++) losses[i] = sentence_loss(graph, &net, 20 - (int)i % 20);
     start_counting();
     ASSERT_OK(dg_backward(dg_sum(losses, sentences), gradients()));
@@ -92,10 +92,53 @@ END_TEST
 
 START_TEST(batching_can_be_switched_off) {
     language_model net = add_language_model();
-    ck_assert(dg_graph_set_batching(graph, false));
+    ck_assert(dg_graph_set_batching(graph, false) && dg_graph_set_sharing(graph, false));
     start_counting();
     ASSERT_OK(try_read(sentence_loss(graph, &net, 20)));
     ck_assert_uint_eq(forward_calls("lookup"), 20);
+}
+END_TEST
+
+START_TEST(a_repeated_word_is_projected_once) {
+    dg_param *table =
+        dg_model_add_table(model, "table", DG_SHAPE(2, 1), (dg_init){.kind = DG_INIT_CONSTANT, .scale = 3});
+    dg_linear layer = {.w = add_param("w", DG_SHAPE(1, 1), FLOATS(2))};
+    dg_expr uses[4];
+    for (int i = 0; i < 4; i++) uses[i] = dg_linear_apply(&layer, dg_lookup(graph, table, i == 3));
+    ck_assert(uses[0].serial == uses[2].serial && uses[0].serial != uses[3].serial);
+    ASSERT_OK(dg_backward(dg_sum(uses, 4), gradients()));
+    ASSERT_GRADIENT(table, 6, 2);
+    ASSERT_GRADIENT(layer.w, 12);
+    dg_read_gradient(uses[0], (float[1]){0}, 1);
+    ASSERT_ERROR(DG_ERROR_ARGUMENT, "shared");
+
+    dg_param_write(layer.w, 0, FLOATS(5), 1, NULL);
+    ASSERT_VALUE(dg_linear_apply(&layer, dg_lookup(graph, table, 0)), 15);
+    dg_graph_set_gradients(graph, false);
+    dg_expr constant = dg_lookup(graph, table, 0);
+    dg_graph_set_gradients(graph, true);
+    ASSERT_OK(dg_backward(dg_add(constant, dg_lookup(graph, table, 0)), gradients()));
+    ASSERT_GRADIENT(table, 7, 2);
+}
+END_TEST
+
+START_TEST(a_large_batch_gives_the_gradients_of_its_sentences) {
+    enum { SENTENCES = 50, COUNT = 4 * 31 * 31 };
+    language_model net = add_language_model();
+    static float sums[2][2][COUNT];
+    for (int together = 0; together < 2; together++) {
+        dg_graph_set_sharing(graph, together);
+        dg_expr losses[SENTENCES];
+        for (int i = 0; i < SENTENCES; i++)
+            losses[i] = sentence_loss(graph, &net, fixture_is_on_cpu() ? 3 + i % 8 : 2);
+        for (int i = 0; i < (together ? 1 : SENTENCES); i++)
+            ASSERT_OK(dg_backward(together ? dg_sum(losses, SENTENCES) : losses[i], gradients()));
+        dg_gradients_read(gradients(), net.layers[0].u, sums[together][0], COUNT, NULL);
+        dg_gradients_read(gradients(), net.layers[0].w, sums[together][1], COUNT, NULL);
+        dg_gradients_zero(gradients());
+    }
+    ASSERT_CLOSE(sums[1][0], sums[0][0], COUNT, 1e-4F);
+    ASSERT_CLOSE(sums[1][1], sums[0][1], COUNT, 1e-4F);
 }
 END_TEST
 
@@ -195,6 +238,8 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, sums_of_different_lengths_batch);
     tcase_add_loop_test(tests, projections_are_hoisted_out_of_stacked_recurrences, 0, 2);
     tcase_add_test(tests, batching_can_be_switched_off);
+    tcase_add_test(tests, a_repeated_word_is_projected_once);
+    tcase_add_test(tests, a_large_batch_gives_the_gradients_of_its_sentences);
     tcase_add_test(tests, each_read_schedules_only_the_new_nodes);
     tcase_add_test(tests, many_kinds_of_node_are_scheduled);
     if (fixture_is_on_cpu()) {

@@ -214,6 +214,7 @@ static void run_program(uint64_t seed, int variant, dg_context *eager) {
     open_side(&program.sides[EAGER], eager);
     dg_graph_set_batching(program.sides[LAZY].graph, !(variant & UNBATCHED));
     dg_graph_set_batching(program.sides[EAGER].graph, false);
+    dg_graph_set_sharing(program.sides[EAGER].graph, false);
     for (int i = 0; i < POOLS; i++) {
         program.pools[i] = dg_graph_pool(program.sides[LAZY].graph, (const char *[]){"a", "b", "c"}[i]);
         dg_pool_set_transient(program.pools[i], variant & DROPS && below(2));

@@ -7,7 +7,7 @@
 
 DG_BEGIN_DECLARATIONS
 
-/* A new graph builds into its pool "default", with gradients and batching on and seed 0. */
+/* A new graph builds into its pool "default", with gradients, batching and sharing on and seed 0. */
 DG_API dg_graph *dg_graph_new(dg_context *context, dg_error *error);
 DG_API void dg_graph_free(dg_graph *graph);
 DG_API dg_context *dg_graph_context(const dg_graph *graph);
@@ -22,10 +22,13 @@ DG_API void dg_graph_clear_error(dg_graph *graph);
 DG_API dg_expr dg_graph_fail(dg_graph *graph, dg_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
-/* Both return the previous setting. Nodes built with gradients off are constants, and keep nothing for
+/* These return the previous setting. Nodes built with gradients off are constants, and keep nothing for
  * backward. */
 DG_API bool dg_graph_set_gradients(dg_graph *graph, bool enabled);
 DG_API bool dg_graph_set_batching(dg_graph *graph, bool enabled);
+/* With sharing, building a dg_lookup that the current pool already holds, or the same dg_affine of it, may
+ * give that node again, so a repeated word is projected once. */
+DG_API bool dg_graph_set_sharing(dg_graph *graph, bool enabled);
 /* Random nodes draw from this seed and the number of them built since. */
 DG_API void dg_graph_set_seed(dg_graph *graph, uint64_t seed);
 

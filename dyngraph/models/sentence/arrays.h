@@ -5,7 +5,7 @@
 #include <dyngraph.h>
 
 /* A rare word gets few updates, which would be lost in the noise of larger first values. */
-#define SMALL_EMBEDDINGS ((dg_init){DG_INIT_UNIFORM, 0.02F})
+#define SMALL_EMBEDDINGS ((dg_init){.kind = DG_INIT_UNIFORM, .scale = 0.02F})
 
 /* Room for `count` items in the graph's current pool, until that is cleared. NULL, with the graph's error
  * set, if it is refused. */
