@@ -5,25 +5,44 @@
 
 #include <stdlib.h>
 
+static dg_arena *new_in_buffer(void *start, size_t bytes) {
+    dg_buffer buffer;
+    dg_buffer_open(&buffer, start, bytes);
+    dg_arena *arena = dg_buffer_source(&buffer).acquire(&buffer, sizeof *arena);
+    if (!arena) return NULL;
+    *arena = (dg_arena){.buffer = buffer, .in_buffer = true};
+    arena->host.source = dg_buffer_source(&arena->buffer);
+    return arena;
+}
+
+static dg_arena *new_on_heap(void) {
+    dg_arena *arena = calloc(1, sizeof *arena);
+    if (arena) arena->host.source = dg_host_source;
+    return arena;
+}
+
 dg_arena *dg_arena_new(const dg_arena_options *options, dg_refusal *refusal) {
     dg_arena_options chosen = options ? *options : (dg_arena_options){0};
-    if (chosen.limit && chosen.limit < sizeof(dg_arena)) {
+    if (chosen.buffer && (!chosen.limit || chosen.limit > chosen.buffer_bytes))
+        chosen.limit = chosen.buffer_bytes;
+    if ((chosen.limit || chosen.buffer) && chosen.limit < sizeof(dg_arena)) {
         dg_refuse(refusal, "a budget of %zu bytes is less than the %zu that keeping it takes", chosen.limit,
                   sizeof(dg_arena));
         return NULL;
     }
-    dg_arena *arena = calloc(1, sizeof *arena);
+    dg_arena *arena = chosen.buffer ? new_in_buffer(chosen.buffer, chosen.buffer_bytes) : new_on_heap();
     if (!arena || pthread_mutex_init(&arena->lock, NULL) != 0) {
-        free(arena);
-        dg_refuse(refusal, "the system cannot give the %zu bytes of an arena", sizeof *arena);
+        if (!chosen.buffer) free(arena);
+        dg_refuse(refusal, "there is no room for the %zu bytes of an arena", sizeof *arena);
         return NULL;
     }
     arena->fill_cleared = chosen.fill_cleared;
     arena->poisoning = dg_poison_active();
-    arena->host.source = dg_host_source;
-    if (chosen.values) arena->device.source = *chosen.values;
-    arena->depots[DG_RECORDS] = &arena->host;
-    arena->depots[DG_VALUES] = chosen.values ? &arena->device : &arena->host;
+    arena->maps_values = !chosen.values && !chosen.buffer;
+    arena->other.source = chosen.values ? *chosen.values : *dg_virtual_strategy.source;
+    arena->values = chosen.values ? &arena->other : &arena->host;
+    arena->strategy = &dg_bump_strategy;
+    arena->region_bytes = chosen.region_bytes;
     arena->stats.limit = chosen.limit;
     dg_budget_charge(arena, sizeof *arena);
     return arena;
@@ -31,9 +50,10 @@ dg_arena *dg_arena_new(const dg_arena_options *options, dg_refusal *refusal) {
 
 void dg_arena_free(dg_arena *arena) {
     if (!arena) return;
+    dg_arena_end_trace(arena);
     dg_budget_shrink_cache(arena, 0);
     pthread_mutex_destroy(&arena->lock);
-    free(arena);
+    if (!arena->in_buffer) free(arena);
 }
 
 bool dg_arena_set_limit(dg_arena *arena, size_t limit, dg_refusal *refusal) {
@@ -56,15 +76,15 @@ void dg_arena_trim(dg_arena *arena) {
     dg_budget_shrink_cache(arena, 0);
     arena->highest_working = arena->working;
     pthread_mutex_unlock(&arena->lock);
-    dg_host_trim();
+    if (!arena->in_buffer) dg_host_trim();
 }
 
 void dg_arena_retire_owner(dg_arena *arena, void *owner) {
-    const dg_chunk_source *source = &arena->device.source;
+    const dg_chunk_source *source = &arena->other.source;
     if (!owner || !source->fence) return;
     source->fence(source->state, owner);
     pthread_mutex_lock(&arena->lock);
-    dg_cache_forget_owner(&arena->device.cache, owner);
+    dg_cache_forget_owner(&arena->other.cache, owner);
     pthread_mutex_unlock(&arena->lock);
 }
 

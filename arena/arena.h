@@ -25,12 +25,19 @@ typedef struct {
      * back to the source. May be NULL. */
     void (*fence)(void *state, void *owner);
     bool host_accessible; /* Whether the chunks may be poisoned and filled. */
+    /* Both or neither: memory that comes and goes in the order of `owner`'s work, with no fence. */
+    void *(*acquire_in_order)(void *state, void *owner, size_t bytes);
+    void (*release_in_order)(void *state, void *owner, void *block);
 } dg_chunk_source;
 
 typedef struct {
     size_t limit;                  /* 0 for none. */
     const dg_chunk_source *values; /* Copied. NULL for host memory. */
     bool fill_cleared;             /* Fill cleared host memory with NaNs. */
+    size_t region_bytes;           /* Of a pool whose strategy is "region"; 0 to follow the limit. */
+    /* Not NULL: all host memory, the arena's own included, lies here, and the limit is at most its size. */
+    void *buffer;
+    size_t buffer_bytes;
 } dg_arena_options;
 
 /* Why a request failed: who asked for how much, and who holds the rest. */
@@ -44,6 +51,7 @@ typedef struct {
     size_t reserved, peak_reserved; /* Bytes of the chunks held. */
     size_t cap;
     uint64_t system_allocations, clears;
+    const char *strategy; /* "exact" for an exact pool. */
 } dg_arena_pool_stats;
 
 typedef struct {
@@ -56,6 +64,7 @@ typedef struct {
 
 typedef struct dg_arena dg_arena;
 typedef struct dg_arena_pool dg_arena_pool;
+typedef struct dg_strategy dg_strategy;
 
 /* The free bytes that a pool hands out without asking its strategy; empty for strategies that see every
  * request. A pool begins with one of these for each space. */
@@ -63,9 +72,32 @@ typedef struct {
     char *cursor, *end;
 } dg_arena_window;
 
+static inline size_t dg_window_room(const dg_arena_window *window) {
+    return (uintptr_t)window->end - (uintptr_t)window->cursor;
+}
+
+/* NULL if there is no room. */
+static inline void *dg_window_take(dg_arena_window *window, size_t bytes) {
+    if (bytes > dg_window_room(window)) return NULL;
+    window->cursor += bytes;
+    return window->cursor - bytes;
+}
+
 /* The caller frees every pool before the arena. */
 dg_arena *dg_arena_new(const dg_arena_options *options, dg_refusal *refusal);
 void dg_arena_free(dg_arena *arena);
+/* Adds strategies, which must outlive the pools that use them, and names the default, or keeps it for NULL.
+ * Not thread-safe. */
+bool dg_arena_set_strategies(dg_arena *arena, const dg_strategy *added, size_t count, const char *usual,
+                             dg_refusal *refusal);
+/* Those that the arena can use, or an ordinary one for NULL; NULL past the last. */
+const char *dg_arena_strategy_name(const dg_arena *arena, size_t index);
+/* Records all but exact pools in a file, which it then owns. No pool may exist yet. False if there is no
+ * memory. */
+bool dg_arena_begin_trace(dg_arena *arena, int descriptor);
+/* Completes and closes the file, as freeing the arena does. Returns 0, or the errno of a write that failed.
+ */
+int dg_arena_end_trace(dg_arena *arena);
 /* Releases cached chunks as needed; fails, changing nothing, if the pools already hold more. */
 bool dg_arena_set_limit(dg_arena *arena, size_t limit, dg_refusal *refusal);
 /* Returns the cached chunks to the system. */
@@ -92,9 +124,12 @@ dg_arena_pool *dg_arena_pool_new(dg_arena *arena, const dg_arena_pool_options *o
 void dg_arena_pool_free(dg_arena_pool *pool);
 /* Invalidates all that the pool handed out, and gives its chunks to the arena's cache. Cannot fail. */
 void dg_arena_pool_clear(dg_arena_pool *pool);
-/* Gives back one block of DG_VALUES, with the size that was asked for. Later requests of that size reuse such
- * blocks, newest first. They are listed among the pool's records; a block that cannot be listed stays until
- * the clear. */
+/* Both fail, changing nothing, unless the pool is empty. The second chooses "region"; `buffer` may be NULL,
+ * and otherwise is used until the pool is freed or given another strategy. */
+bool dg_arena_pool_set_strategy(dg_arena_pool *pool, const char *name, dg_refusal *refusal);
+bool dg_arena_pool_set_region(dg_arena_pool *pool, void *buffer, size_t bytes, dg_refusal *refusal);
+/* Gives back one block of DG_VALUES, with the size that was asked for, for later requests to reuse. A block
+ * stays until the clear if there is no memory to list it. */
 void dg_arena_release(dg_arena_pool *pool, void *block, size_t bytes);
 /* Gives the chunks whose blocks have all been released to the arena's cache. */
 void dg_arena_pool_shrink(dg_arena_pool *pool);

@@ -1,9 +1,12 @@
 /* The count of reserved bytes, and releasing the cache to keep it under the limit. */
 #include "arena/internal.h"
 #include "arena/poison.h"
-#include "arena/sizes.h"
 
 #include <stdlib.h>
+
+/* A chunk exceeds its request by at most this part of the room that is left, so that as memory runs out
+ * chunks shrink, and the unused end of one does not cause the refusal of the next. */
+enum { SPARE_SHARE = 8 };
 
 size_t dg_budget_in_use(const dg_arena *arena) {
     return arena->stats.reserved - arena->stats.cached;
@@ -13,15 +16,56 @@ size_t dg_budget_room(const dg_arena *arena) {
     return arena->stats.limit ? arena->stats.limit - dg_budget_in_use(arena) : SIZE_MAX;
 }
 
+size_t dg_budget_allowance(const dg_arena_pool *pool, size_t least, size_t overhead, dg_refusal *refusal) {
+    size_t room = dg_budget_room(pool->arena);
+    if (pool->cap && pool->reserved + least > pool->cap) {
+        dg_refuse(refusal, "pool \"%s\" asked for %zu bytes, but holds %zu of its cap of %zu", pool->name,
+                  pool->request, pool->reserved, pool->cap);
+        return 0;
+    }
+    if (least + overhead > room) {
+        dg_refuse_over_budget(refusal, pool->arena, pool->name, pool->request);
+        return 0;
+    }
+    room -= overhead;
+    if (pool->cap) room = dg_size_min(room, pool->cap - pool->reserved);
+    return least + (room - least) / SPARE_SHARE;
+}
+
+void *dg_budget_new_header(dg_arena *arena, size_t bytes) {
+    if (!arena->in_buffer) return malloc(bytes);
+    void *header = arena->host.source.acquire(&arena->buffer, bytes);
+    if (header) return header;
+    dg_budget_shrink_cache(arena, 0);
+    return arena->host.source.acquire(&arena->buffer, bytes);
+}
+
+void dg_budget_free_header(dg_arena *arena, void *header, size_t bytes) {
+    if (arena->in_buffer)
+        arena->host.source.release(&arena->buffer, header, bytes);
+    else
+        free(header);
+}
+
 static void note_use(dg_arena *arena) {
     arena->stats.peak_in_use = dg_size_max(arena->stats.peak_in_use, dg_budget_in_use(arena));
 }
 
 void dg_budget_charge(dg_arena *arena, size_t bytes) {
-    arena->stats.system_allocations++;
+    arena->stats.system_allocations += !arena->in_buffer;
     arena->stats.reserved += bytes;
     arena->stats.peak_reserved = dg_size_max(arena->stats.peak_reserved, arena->stats.reserved);
     note_use(arena);
+}
+
+void dg_budget_charge_pool(dg_arena_pool *pool, size_t bytes) {
+    dg_budget_charge(pool->arena, bytes);
+    pool->system_allocations += !pool->arena->in_buffer;
+}
+
+void dg_budget_attribute(dg_arena_pool *pool, size_t bytes) {
+    pool->reserved += bytes;
+    pool->peak_reserved = dg_size_max(pool->peak_reserved, pool->reserved);
 }
 
 void dg_budget_reuse(dg_arena *arena, size_t bytes) {
@@ -34,7 +78,7 @@ void dg_budget_release_chunk(dg_arena *arena, dg_depot *depot, dg_chunk *chunk) 
     if (arena->poisoning && depot->source.host_accessible) dg_unpoison(chunk->start, chunk->size);
     depot->source.release(depot->source.state, chunk->start, chunk->size);
     arena->stats.reserved -= chunk->size + sizeof *chunk;
-    free(chunk);
+    dg_budget_free_header(arena, chunk, sizeof *chunk);
 }
 
 /* Largest first: the cache is shrunk for a request that none of its chunks could serve, and the chunk that
@@ -50,13 +94,13 @@ static void shrink_depot(dg_arena *arena, dg_depot *depot, size_t bytes) {
 
 void dg_budget_shrink_cache(dg_arena *arena, size_t bytes) {
     shrink_depot(arena, &arena->host, bytes);
-    shrink_depot(arena, &arena->device, bytes);
+    shrink_depot(arena, &arena->other, bytes);
     while (arena->stats.cached > bytes && arena->spare_pools) {
         dg_arena_pool *pool = arena->spare_pools;
         arena->spare_pools = pool->older;
         arena->stats.cached -= sizeof *pool;
         arena->stats.reserved -= sizeof *pool;
-        free(pool);
+        dg_budget_free_header(arena, pool, sizeof *pool);
     }
 }
 

@@ -31,7 +31,7 @@ static dg_chunk_request exact_request(size_t bytes) {
 
 /* What the heap held before sizes the chunks that it takes from the cache, but only what it holds now sizes
  * those from the system: one large round must not make later ones large after a trim. */
-static dg_chunk_request growing_request(const dg_heap *heap, size_t bytes) {
+dg_chunk_request dg_heap_next_chunk(const dg_heap *heap, size_t bytes) {
     dg_chunk_request request = {.least = bytes, .fresh = window_size(heap->live)};
     request.shared = bytes * LEAST_BLOCKS_IN_WINDOW <= request.fresh;
     if (!request.shared) request.fresh = dg_class_size_above(bytes);
@@ -44,13 +44,10 @@ static dg_chunk_request growing_request(const dg_heap *heap, size_t bytes) {
 
 static void *allocate(dg_heap *heap, size_t bytes, dg_refusal *refusal) {
     dg_arena_window *window = &heap->window;
-    size_t room = (uintptr_t)window->end - (uintptr_t)window->cursor;
-    if (bytes <= room) {
-        window->cursor += bytes;
-        return window->cursor - bytes;
-    }
+    size_t room = dg_window_room(window);
+    if (bytes <= room) return dg_window_take(window, bytes);
     dg_chunk *chunk =
-        dg_heap_grow(heap, heap->exact ? exact_request(bytes) : growing_request(heap, bytes), refusal);
+        dg_heap_grow(heap, heap->exact ? exact_request(bytes) : dg_heap_next_chunk(heap, bytes), refusal);
     if (!chunk) return NULL;
     chunk->unused = chunk->size - bytes;
     if (chunk->unused > room) {
@@ -62,4 +59,4 @@ static void *allocate(dg_heap *heap, size_t bytes, dg_refusal *refusal) {
     return chunk->start;
 }
 
-const dg_strategy dg_bump_strategy = {.name = "bump", .allocate = allocate};
+const dg_strategy dg_bump_strategy = {.name = "bump", .allocate = allocate, .shrink = dg_heap_return_idle};

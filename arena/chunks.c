@@ -2,15 +2,10 @@
 #include "arena/host.h"
 #include "arena/internal.h"
 #include "arena/poison.h"
-#include "arena/sizes.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 enum {
-    /* A chunk exceeds its request by at most this part of the room that is left, so that as memory runs out
-     * chunks shrink, and the unused end of one does not cause the refusal of the next. */
-    SPARE_SHARE = 8,
     CACHE_ALLOWANCE = 256 << 10,
     RECENT_RETURNS = 8, /* More than a round of a decoding loop makes. */
     NAN_BYTE = 0xFF,
@@ -19,23 +14,6 @@ enum {
 void dg_chunk_fence(const dg_depot *depot, dg_chunk *chunk) {
     if (chunk->owner && depot->source.fence) depot->source.fence(depot->source.state, chunk->owner);
     chunk->owner = NULL;
-}
-
-/* The largest chunk that the cap and the budget allow for `least` bytes; 0 if they refuse. */
-static size_t size_allowed(const dg_arena_pool *pool, size_t least, dg_refusal *refusal) {
-    size_t room = dg_budget_room(pool->arena);
-    if (pool->cap && pool->reserved + least > pool->cap) {
-        dg_refuse(refusal, "pool \"%s\" asked for %zu bytes, but holds %zu of its cap of %zu", pool->name,
-                  pool->request, pool->reserved, pool->cap);
-        return 0;
-    }
-    if (least + sizeof(dg_chunk) > room) {
-        dg_refuse_over_budget(refusal, pool->arena, pool->name, pool->request);
-        return 0;
-    }
-    room -= sizeof(dg_chunk);
-    if (pool->cap) room = dg_size_min(room, pool->cap - pool->reserved);
-    return least + (room - least) / SPARE_SHARE;
 }
 
 /* The cache may hold as much as leaves it and the working pools, with `growth`, twice the most they held. */
@@ -55,7 +33,7 @@ static bool should_spare_recent(const dg_heap *heap, size_t bytes) {
 
 static dg_chunk *find_cached(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
     const dg_arena *arena = heap->pool->arena;
-    dg_chunk_cache *cache = &arena->depots[heap->space]->cache;
+    dg_chunk_cache *cache = &heap->depot->cache;
     /* A chunk that is too large is still better than releasing one to allocate another. */
     bool full = arena->stats.cached > cache_bound(arena, request->fresh);
     size_t most = full ? allowed : dg_size_min(request->most, allowed);
@@ -72,7 +50,7 @@ static dg_chunk *find_cached(const dg_heap *heap, const dg_chunk_request *reques
 
 static dg_chunk *take_cached(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
     dg_arena *arena = heap->pool->arena;
-    const dg_depot *depot = arena->depots[heap->space];
+    const dg_depot *depot = heap->depot;
     dg_chunk *chunk = find_cached(heap, request, allowed);
     if (!chunk) return NULL;
     if (chunk->owner != heap->pool->owner) dg_chunk_fence(depot, chunk);
@@ -82,18 +60,17 @@ static dg_chunk *take_cached(const dg_heap *heap, const dg_chunk_request *reques
 
 static dg_chunk *acquire(const dg_heap *heap, size_t size) {
     dg_arena *arena = heap->pool->arena;
-    const dg_chunk_source *source = &arena->depots[heap->space]->source;
+    const dg_chunk_source *source = &heap->depot->source;
     dg_budget_make_way(arena, size + sizeof(dg_chunk));
-    dg_chunk *chunk = malloc(sizeof *chunk);
+    dg_chunk *chunk = dg_budget_new_header(arena, sizeof *chunk);
     if (!chunk) return NULL;
     *chunk = (dg_chunk){.start = source->acquire(source->state, size), .size = size};
     if (!chunk->start) {
-        free(chunk);
+        dg_budget_free_header(arena, chunk, sizeof *chunk);
         return NULL;
     }
     if (arena->poisoning && source->host_accessible) dg_poison(chunk->start, size);
-    dg_budget_charge(arena, size + sizeof *chunk);
-    heap->pool->system_allocations++;
+    dg_budget_charge_pool(heap->pool, size + sizeof *chunk);
     return chunk;
 }
 
@@ -113,21 +90,24 @@ static dg_chunk *take_fresh(const dg_heap *heap, const dg_chunk_request *request
     return acquire(heap, request->least);
 }
 
+static void count_held(const dg_heap *heap, size_t bytes) {
+    dg_arena *arena = heap->pool->arena;
+    dg_budget_attribute(heap->pool, bytes);
+    if (heap->exact) return;
+    arena->working += bytes;
+    arena->highest_working = dg_size_max(arena->highest_working, arena->working);
+}
+
 static void attach(dg_heap *heap, dg_chunk *chunk) {
-    dg_arena_pool *pool = heap->pool;
-    chunk->owner = pool->owner;
+    chunk->owner = heap->pool->owner;
     chunk->next = heap->chunks;
     heap->chunks = chunk;
-    heap->grown_at = pool->arena->returns;
-    pool->reserved += chunk->size;
-    pool->peak_reserved = dg_size_max(pool->peak_reserved, pool->reserved);
-    if (heap->exact) return;
-    pool->arena->working += chunk->size;
-    pool->arena->highest_working = dg_size_max(pool->arena->highest_working, pool->arena->working);
+    heap->grown_at = heap->pool->arena->returns;
+    count_held(heap, chunk->size);
 }
 
 static dg_chunk *grow_locked(dg_heap *heap, const dg_chunk_request *request, dg_refusal *refusal) {
-    size_t allowed = size_allowed(heap->pool, request->least, refusal);
+    size_t allowed = dg_budget_allowance(heap->pool, request->least, sizeof(dg_chunk), refusal);
     if (allowed == 0) return NULL;
     dg_chunk *chunk = heap->exact ? NULL : take_cached(heap, request, allowed);
     if (!chunk) chunk = take_fresh(heap, request, allowed);
@@ -150,6 +130,28 @@ dg_chunk *dg_heap_grow(dg_heap *heap, dg_chunk_request request, dg_refusal *refu
     return chunk;
 }
 
+bool dg_heap_extend(dg_heap *heap, dg_chunk *chunk, size_t least, size_t wanted,
+                    bool (*commit)(void *start, size_t bytes), dg_refusal *refusal) {
+    dg_arena_pool *pool = heap->pool;
+    pthread_mutex_lock(&pool->arena->lock);
+    size_t bytes = dg_size_min(wanted, dg_budget_allowance(pool, least, 0, refusal) & -dg_host_page_size());
+    if (bytes) {
+        dg_budget_shrink_cache(pool->arena, cache_bound(pool->arena, bytes));
+        dg_budget_make_way(pool->arena, bytes);
+    }
+    bool committed = bytes && commit(chunk->start + chunk->size, bytes);
+    if (committed) {
+        if (dg_heap_is_poisoned(heap)) dg_poison(chunk->start + chunk->size, bytes);
+        chunk->size += bytes;
+        dg_budget_charge_pool(pool, bytes);
+        count_held(heap, bytes);
+    } else if (bytes) {
+        dg_refuse_by_system(refusal, pool->name, pool->request);
+    }
+    pthread_mutex_unlock(&pool->arena->lock);
+    return committed;
+}
+
 void dg_mark_dead(const dg_arena *arena, void *start, size_t bytes) {
     if (arena->fill_cleared) {
         dg_unpoison(start, bytes);
@@ -159,16 +161,18 @@ void dg_mark_dead(const dg_arena *arena, void *start, size_t bytes) {
 }
 
 static void mark_chunks_dead(const dg_arena *arena, const dg_heap *heap) {
-    const dg_depot *depot = arena->depots[heap->space];
+    const dg_depot *depot = heap->depot;
     if (!depot->source.host_accessible) return;
     for (dg_chunk *chunk = heap->chunks; chunk; chunk = chunk->next) {
         dg_chunk_fence(depot, chunk);
-        dg_mark_dead(arena, chunk->start, chunk->size);
+        size_t used =
+            chunk == heap->window_chunk ? (size_t)(heap->window.cursor - chunk->start) : chunk->size;
+        dg_mark_dead(arena, chunk->start, used);
     }
 }
 
 static void detach_all(dg_arena *arena, dg_heap *heap) {
-    dg_depot *depot = arena->depots[heap->space];
+    dg_depot *depot = heap->depot;
     while (heap->chunks) {
         dg_chunk *chunk = heap->chunks;
         heap->chunks = chunk->next;
@@ -194,7 +198,8 @@ void dg_chunks_return(dg_arena_pool *pool) {
     pthread_mutex_unlock(&arena->lock);
 }
 
-void dg_chunks_return_some(const dg_heap *heap, dg_chunk *chunks) {
+void dg_heap_return(const dg_heap *heap, dg_chunk *chunks) {
+    if (!chunks) return;
     dg_arena *arena = heap->pool->arena;
     dg_heap part = *heap;
     part.chunks = chunks;

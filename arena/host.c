@@ -17,14 +17,18 @@ size_t dg_chunk_size_for(size_t bytes) {
     return dg_size_round_up(bytes, bytes < SMALLEST_MAPPED_SIZE ? LINE_SIZE : SMALLEST_PAGE_SIZE);
 }
 
-static char *map(size_t bytes) {
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+size_t dg_host_page_size(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+static char *map(size_t bytes, int access) {
+    void *start = mmap(NULL, bytes, access, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     return start == MAP_FAILED ? NULL : start;
 }
 
-static char *map_huge(size_t bytes) {
-    bytes = dg_size_round_up(bytes, (size_t)sysconf(_SC_PAGESIZE));
-    char *wide = map(bytes + DG_HUGE_PAGE_SIZE);
+void *dg_host_map_huge(size_t bytes, int access) {
+    bytes = dg_size_round_up(bytes, dg_host_page_size());
+    char *wide = map(bytes + DG_HUGE_PAGE_SIZE, access);
     if (!wide) return NULL;
     size_t before = dg_size_round_up((uintptr_t)wide, DG_HUGE_PAGE_SIZE) - (uintptr_t)wide;
     char *start = wide + before;
@@ -40,7 +44,8 @@ static char *map_huge(size_t bytes) {
 static void *acquire(void *state, size_t bytes) {
     (void)state;
     if (bytes < SMALLEST_MAPPED_SIZE) return aligned_alloc(LINE_SIZE, bytes);
-    return bytes < DG_HUGE_PAGE_SIZE ? map(bytes) : map_huge(bytes);
+    const int access = PROT_READ | PROT_WRITE;
+    return bytes < DG_HUGE_PAGE_SIZE ? map(bytes, access) : dg_host_map_huge(bytes, access);
 }
 
 static void release(void *state, void *chunk, size_t bytes) {

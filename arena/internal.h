@@ -2,39 +2,66 @@
 #ifndef DG_ARENA_INTERNAL_H
 #define DG_ARENA_INTERNAL_H
 
+#include "arena/buffer.h"
 #include "arena/released.h"
+#include "arena/sizes.h"
 #include "arena/strategy.h"
+#include "arena/trace_format.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
+#define DG_LOAD(field) atomic_load_explicit(&(field), memory_order_relaxed)
+#define DG_STORE(field, value) atomic_store_explicit(&(field), (value), memory_order_relaxed)
+
 /* A source of chunks, and those of its chunks that are idle. */
-typedef struct {
+struct dg_depot {
     dg_chunk_source source;
     dg_chunk_cache cache;
-} dg_depot;
+};
+
+typedef struct dg_recorder dg_recorder;
+
+/* What dg_arena_pool_set_region was given, and how much of a buffer each space has. */
+typedef struct {
+    char *buffer;
+    size_t bytes, used[DG_SPACE_COUNT];
+} dg_region;
 
 struct dg_arena {
     pthread_mutex_t lock; /* Guards all that changes here, and the pools' fields that say so. */
     bool fill_cleared, poisoning;
-    dg_depot *depots[DG_SPACE_COUNT]; /* Both are `host` unless values have a source of their own. */
+    bool in_buffer, maps_values; /* The second if values are neither in the buffer nor from another source. */
+    dg_depot *values;            /* `host`, unless they have a source of their own. */
+    const dg_strategy *strategy, *added;
+    size_t added_count, region_bytes;
+    dg_recorder *recorder;
+    dg_buffer buffer;
+    struct {
+        uintptr_t first;
+        size_t passed;
+    } guarded; /* Where "guard" has got to in the address space. */
     dg_arena_stats stats;
     /* Bytes of the chunks in pools that use the cache: now, and at most since the last trim. */
     size_t working, highest_working;
     uint64_t returns; /* Times that a pool has given its chunks back. */
     dg_arena_pool *oldest, *newest;
     dg_arena_pool *spare_pools; /* Freed, and counted as cached. */
-    dg_depot host, device;
+    dg_depot host, other;       /* The other has the source of values, or else the spans of "virtual". */
 };
 
 struct dg_arena_pool {
-    /* First, for dg_arena_alloc. They run ahead of the heaps' windows, or stay empty when poisoning. */
+    /* First, for dg_arena_alloc. They run ahead of the heaps' windows, or stay empty when every request must
+     * be seen. */
     dg_arena_window windows[DG_SPACE_COUNT];
     dg_heap heaps[DG_SPACE_COUNT];
     dg_released released; /* While it has blocks, the inline window for values stays empty. */
     dg_arena *arena;
-    const dg_strategy *strategy;
     void *owner;
+    dg_region region;
+    size_t noted;      /* Bytes of the records that are bookkeeping. */
+    bool used, traced; /* `used` since the last clear. */
+    uint32_t trace_number;
     size_t request; /* The size being asked for, as the caller gave it, for refusals. */
     /* Written by the pool's thread without the lock, and read by any. */
     _Atomic size_t live, peak;
@@ -46,6 +73,15 @@ struct dg_arena_pool {
     char name[DG_ARENA_NAME_SIZE];
 };
 
+static inline bool dg_heap_is_poisoned(const dg_heap *heap) {
+    return heap->pool->arena->poisoning && heap->depot->source.host_accessible;
+}
+
+static inline size_t dg_rounded_size(dg_space space, size_t bytes) {
+    return dg_size_round_up(dg_size_max(bytes, 1),
+                            space == DG_VALUES ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT);
+}
+
 /* budget.c; the caller holds the lock. */
 
 size_t dg_budget_in_use(const dg_arena *arena);
@@ -53,6 +89,15 @@ size_t dg_budget_in_use(const dg_arena *arena);
 size_t dg_budget_room(const dg_arena *arena);
 /* Counts `bytes` that the system has just given. */
 void dg_budget_charge(dg_arena *arena, size_t bytes);
+void dg_budget_charge_pool(dg_arena_pool *pool, size_t bytes);
+/* Counts `bytes` as the pool's, wherever they came from. */
+void dg_budget_attribute(dg_arena_pool *pool, size_t bytes);
+/* The most that the cap and the budget allow for `least` bytes, when the budget pays `overhead` too; 0 if
+ * they refuse. */
+size_t dg_budget_allowance(const dg_arena_pool *pool, size_t least, size_t overhead, dg_refusal *refusal);
+/* Memory for the header of a pool or a chunk, which the caller counts. */
+void *dg_budget_new_header(dg_arena *arena, size_t bytes);
+void dg_budget_free_header(dg_arena *arena, void *header, size_t bytes);
 /* Counts `bytes` that have just left the cache for a pool. */
 void dg_budget_reuse(dg_arena *arena, size_t bytes);
 /* Releases cached memory until no more than `bytes` is left. */
@@ -65,12 +110,22 @@ void dg_budget_release_chunk(dg_arena *arena, dg_depot *depot, dg_chunk *chunk);
 
 /* Waits until the chunk's last owner has finished with it. */
 void dg_chunk_fence(const dg_depot *depot, dg_chunk *chunk);
-/* Gives up `chunks`, which the heap no longer lists. */
-void dg_chunks_return_some(const dg_heap *heap, dg_chunk *chunks);
 /* Makes memory that was handed out loud to touch, as far as the arena's settings ask. */
 void dg_mark_dead(const dg_arena *arena, void *start, size_t bytes);
 /* Takes every chunk from the pool, for the cache or the system. */
 void dg_chunks_return(dg_arena_pool *pool);
+
+/* heap.c */
+
+/* Frees all that the pool handed out. */
+void dg_heaps_empty(dg_arena_pool *pool);
+/* Exact; for the pool's own thread. */
+size_t dg_heaps_live(const dg_arena_pool *pool);
+/* Lets other threads see that, and raises the peak. */
+void dg_heaps_publish_live(dg_arena_pool *pool);
+
+/* recorder.c; for pools that are `traced`. A pool that opens gives its name as the block. */
+void dg_record(dg_arena_pool *pool, dg_event_kind kind, const void *block, size_t bytes);
 
 /* refusal.c. `refusal` may be NULL. */
 

@@ -1,16 +1,8 @@
-/* A pool's life, its slow path and its statistics. */
+/* A pool's life, its choice of strategy and its statistics. */
 #include "arena/internal.h"
 #include "arena/poison.h"
-#include "arena/sizes.h"
 
-#include <stdlib.h>
 #include <string.h>
-
-/* Poisoned bytes after each block; a multiple of every alignment. */
-enum { RED_ZONE = DG_VALUE_ALIGNMENT };
-
-#define LOAD(field) atomic_load_explicit(&(field), memory_order_relaxed)
-#define STORE(field, value) atomic_store_explicit(&(field), (value), memory_order_relaxed)
 
 static dg_arena_pool *take_header(dg_arena *arena, const char *name, bool exact, dg_refusal *refusal) {
     dg_arena_pool *pool = arena->spare_pools;
@@ -24,7 +16,7 @@ static dg_arena_pool *take_header(dg_arena *arena, const char *name, bool exact,
         return NULL;
     }
     dg_budget_make_way(arena, sizeof *pool);
-    pool = malloc(sizeof *pool);
+    pool = dg_budget_new_header(arena, sizeof *pool);
     if (pool)
         dg_budget_charge(arena, sizeof *pool);
     else
@@ -35,7 +27,7 @@ static dg_arena_pool *take_header(dg_arena *arena, const char *name, bool exact,
 static void return_header(dg_arena *arena, dg_arena_pool *pool) {
     if (pool->heaps[DG_VALUES].exact) {
         arena->stats.reserved -= sizeof *pool;
-        free(pool);
+        dg_budget_free_header(arena, pool, sizeof *pool);
     } else {
         arena->stats.cached += sizeof *pool;
         pool->older = arena->spare_pools;
@@ -43,141 +35,97 @@ static void return_header(dg_arena *arena, dg_arena_pool *pool) {
     }
 }
 
+/* The caller holds the lock, and the pool is empty. */
+static void adopt(dg_arena_pool *pool, const dg_strategy *strategy, dg_region region) {
+    dg_arena *arena = pool->arena;
+    if (arena->poisoning && pool->region.buffer) dg_unpoison(pool->region.buffer, pool->region.bytes);
+    if (arena->poisoning && region.buffer) dg_poison(region.buffer, region.bytes);
+    pool->region = region;
+    pool->heaps[DG_RECORDS].strategy = region.buffer ? strategy : &dg_bump_strategy;
+    pool->heaps[DG_RECORDS].depot = &arena->host;
+    pool->heaps[DG_VALUES].strategy = strategy;
+    pool->heaps[DG_VALUES].depot = strategy->source ? &arena->other : arena->values;
+}
+
 dg_arena_pool *dg_arena_pool_new(dg_arena *arena, const dg_arena_pool_options *options, dg_refusal *refusal) {
     char name[DG_ARENA_NAME_SIZE] = "";
     if (options->name) memcpy(name, options->name, strnlen(options->name, sizeof name - 1));
-    const dg_strategy *strategy = dg_strategy_named(options->strategy);
-    if (!strategy) {
-        dg_refuse(refusal, "pool \"%s\": there is no strategy \"%s\"", name, options->strategy);
-        return NULL;
-    }
+    const dg_strategy *strategy =
+        options->exact ? &dg_bump_strategy : dg_strategy_find(arena, options->strategy, refusal);
+    if (!strategy) return NULL;
     pthread_mutex_lock(&arena->lock);
     dg_arena_pool *pool = take_header(arena, name, options->exact, refusal);
     if (pool) {
-        *pool = (dg_arena_pool){
-            .arena = arena, .strategy = strategy, .owner = options->owner, .older = arena->newest};
+        *pool = (dg_arena_pool){.arena = arena,
+                                .owner = options->owner,
+                                .traced = arena->recorder && !options->exact,
+                                .older = arena->newest};
         memcpy(pool->name, name, sizeof name);
         for (int space = 0; space < DG_SPACE_COUNT; space++)
             pool->heaps[space] = (dg_heap){.pool = pool, .space = (dg_space)space, .exact = options->exact};
+        adopt(pool, strategy, (dg_region){0});
         *(arena->newest ? &arena->newest->newer : &arena->oldest) = pool;
         arena->newest = pool;
     }
     pthread_mutex_unlock(&arena->lock);
+    if (pool && pool->traced) dg_record(pool, DG_EVENT_OPEN, name, strlen(name));
     return pool;
 }
 
 void dg_arena_pool_free(dg_arena_pool *pool) {
     if (!pool) return;
     dg_arena *arena = pool->arena;
-    dg_chunks_return(pool);
+    if (pool->traced) dg_record(pool, DG_EVENT_CLOSE, NULL, 0);
+    dg_heaps_empty(pool);
     pthread_mutex_lock(&arena->lock);
+    adopt(pool, &dg_bump_strategy, (dg_region){0});
     *(pool->older ? &pool->older->newer : &arena->oldest) = pool->newer;
     *(pool->newer ? &pool->newer->older : &arena->newest) = pool->older;
     return_header(arena, pool);
     pthread_mutex_unlock(&arena->lock);
 }
 
-/* What dg_arena_alloc has handed out that the heap has not yet heard of. */
-static size_t unsettled_bytes(const dg_arena_pool *pool, int space) {
-    const char *cursor = pool->windows[space].cursor;
-    return cursor ? (size_t)(cursor - pool->heaps[space].window.cursor) : 0;
-}
-
-static size_t live_bytes(const dg_arena_pool *pool) {
-    size_t live = 0;
-    for (int space = 0; space < DG_SPACE_COUNT; space++)
-        live += pool->heaps[space].live + unsettled_bytes(pool, space);
-    return live;
-}
-
-static void publish_live(dg_arena_pool *pool) {
-    size_t live = live_bytes(pool);
-    STORE(pool->live, live);
-    STORE(pool->peak, dg_size_max(LOAD(pool->peak), live));
-}
-
-static void settle(dg_arena_pool *pool, int space) {
-    if (!pool->windows[space].cursor) return;
-    pool->heaps[space].live += unsettled_bytes(pool, space);
-    pool->heaps[space].window.cursor = pool->windows[space].cursor;
-}
-
-static bool is_poisoned(const dg_arena_pool *pool, dg_space space) {
-    return pool->arena->poisoning && pool->arena->depots[space]->source.host_accessible;
-}
-
-static size_t rounded_size(dg_space space, size_t bytes) {
-    return dg_size_round_up(dg_size_max(bytes, 1),
-                            space == DG_VALUES ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT);
-}
-
-/* Lets dg_arena_alloc use the heap's window, unless every request must be seen here. */
-static void show_window(dg_arena_pool *pool, dg_space space) {
-    bool hidden = is_poisoned(pool, space) || (space == DG_VALUES && pool->released.count > 0);
-    pool->windows[space] = hidden ? (dg_arena_window){0} : pool->heaps[space].window;
-}
-
-void *dg_arena_alloc_slow(dg_arena_pool *pool, dg_space space, size_t bytes, dg_refusal *refusal) {
-    if (bytes > DG_LARGEST_REQUEST) {
-        dg_refuse_by_system(refusal, pool->name, bytes);
-        return NULL;
-    }
-    dg_heap *heap = &pool->heaps[space];
-    bool poisoned = is_poisoned(pool, space);
-    size_t rounded = rounded_size(space, bytes), padded = poisoned ? rounded + RED_ZONE : rounded;
-    settle(pool, space);
-    pool->request = bytes;
-    void *block =
-        space == DG_VALUES && pool->released.count > 0 ? dg_released_take(&pool->released, padded) : NULL;
-    if (!block) block = pool->strategy->allocate(heap, padded, refusal);
-    show_window(pool, space);
-    if (!block) return NULL;
-    if (poisoned) dg_unpoison(block, bytes);
-    heap->live += rounded;
-    publish_live(pool);
-    return block;
-}
-
-void dg_arena_release(dg_arena_pool *pool, void *block, size_t bytes) {
-    dg_heap *heap = &pool->heaps[DG_VALUES];
-    const dg_arena *arena = pool->arena;
-    size_t rounded = rounded_size(DG_VALUES, bytes);
-    if ((arena->poisoning || arena->fill_cleared) && arena->depots[DG_VALUES]->source.host_accessible)
-        dg_mark_dead(arena, block, bytes);
-    if (!dg_released_put(&pool->released, pool, block,
-                         is_poisoned(pool, DG_VALUES) ? rounded + RED_ZONE : rounded))
-        return;
-    settle(pool, DG_VALUES);
-    pool->windows[DG_VALUES] = (dg_arena_window){0};
-    size_t live = live_bytes(pool);
-    STORE(pool->peak, dg_size_max(LOAD(pool->peak), live));
-    STORE(pool->live, live - rounded);
-    heap->highest_live = dg_size_max(heap->highest_live, heap->live);
-    heap->live -= rounded;
-}
-
-void dg_arena_pool_shrink(dg_arena_pool *pool) {
-    if (pool->released.count == 0) return;
-    dg_heap *heap = &pool->heaps[DG_VALUES];
-    dg_chunk *idle = dg_released_extract_chunks(&pool->released, heap);
-    if (idle) dg_chunks_return_some(heap, idle);
-    show_window(pool, DG_VALUES);
-}
-
 void dg_arena_pool_clear(dg_arena_pool *pool) {
-    STORE(pool->clears, LOAD(pool->clears) + 1);
-    if (pool->reserved == 0) return;
-    publish_live(pool);
-    for (int space = 0; space < DG_SPACE_COUNT; space++) {
-        dg_heap *heap = &pool->heaps[space];
-        heap->highest_live = dg_size_max(heap->highest_live, heap->live + unsettled_bytes(pool, space));
-        heap->live = 0;
-        heap->window_chunk = NULL;
-        pool->windows[space] = heap->window = (dg_arena_window){0};
+    DG_STORE(pool->clears, DG_LOAD(pool->clears) + 1);
+    if (!pool->used) return;
+    if (pool->traced) dg_record(pool, DG_EVENT_CLEAR, NULL, 0);
+    dg_heaps_empty(pool);
+}
+
+static bool change_strategy(dg_arena_pool *pool, const dg_strategy *strategy, dg_region region,
+                            dg_refusal *refusal) {
+    if (dg_heaps_live(pool) > 0) {
+        dg_refuse(refusal, "pool \"%s\" must be cleared before its strategy is changed", pool->name);
+        return false;
     }
-    pool->released = (dg_released){0};
-    STORE(pool->live, 0);
-    dg_chunks_return(pool);
+    if (pool->used) dg_heaps_empty(pool);
+    pthread_mutex_lock(&pool->arena->lock);
+    adopt(pool, strategy, region);
+    pthread_mutex_unlock(&pool->arena->lock);
+    return true;
+}
+
+bool dg_arena_pool_set_strategy(dg_arena_pool *pool, const char *name, dg_refusal *refusal) {
+    const dg_strategy *strategy = dg_strategy_find(pool->arena, name, refusal);
+    return strategy && change_strategy(pool, strategy, (dg_region){0}, refusal);
+}
+
+bool dg_arena_pool_set_region(dg_arena_pool *pool, void *buffer, size_t bytes, dg_refusal *refusal) {
+    size_t skipped = -(uintptr_t)buffer & (DG_VALUE_ALIGNMENT - 1);
+    if (buffer && !pool->arena->values->source.host_accessible) {
+        dg_refuse(refusal,
+                  "pool \"%s\": a \"region\" over a buffer is host memory, but its values are on a device",
+                  pool->name);
+        return false;
+    }
+    if (bytes < skipped + DG_VALUE_ALIGNMENT) {
+        dg_refuse(refusal, "pool \"%s\": a region of %zu bytes holds nothing", pool->name, bytes);
+        return false;
+    }
+    dg_region region = {.buffer = buffer ? (char *)buffer + skipped : NULL,
+                        .bytes =
+                            buffer ? (bytes - skipped) / DG_RECORD_ALIGNMENT * DG_RECORD_ALIGNMENT : bytes};
+    return change_strategy(pool, &dg_region_strategy, region, refusal);
 }
 
 void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap) {
@@ -187,13 +135,15 @@ void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap) {
 }
 
 static dg_arena_pool_stats published_stats(const dg_arena_pool *pool) {
-    dg_arena_pool_stats stats = {.live = LOAD(pool->live),
-                                 .peak = LOAD(pool->peak),
+    const dg_heap *values = &pool->heaps[DG_VALUES];
+    dg_arena_pool_stats stats = {.live = DG_LOAD(pool->live),
+                                 .peak = DG_LOAD(pool->peak),
                                  .reserved = pool->reserved,
                                  .peak_reserved = pool->peak_reserved,
                                  .cap = pool->cap,
                                  .system_allocations = pool->system_allocations,
-                                 .clears = LOAD(pool->clears)};
+                                 .clears = DG_LOAD(pool->clears),
+                                 .strategy = values->exact ? "exact" : values->strategy->name};
     stats.peak = dg_size_max(stats.peak, stats.live);
     memcpy(stats.name, pool->name, sizeof stats.name);
     return stats;
@@ -201,7 +151,7 @@ static dg_arena_pool_stats published_stats(const dg_arena_pool *pool) {
 
 dg_arena_pool_stats dg_arena_pool_get_stats(const dg_arena_pool *pool) {
     dg_arena_pool_stats stats = published_stats(pool);
-    stats.live = live_bytes(pool);
+    stats.live = dg_heaps_live(pool);
     stats.peak = dg_size_max(stats.peak, stats.live);
     return stats;
 }
@@ -221,8 +171,8 @@ void dg_arena_reset_peaks(dg_arena *arena) {
     arena->stats.peak_in_use = dg_budget_in_use(arena);
     for (dg_arena_pool *pool = arena->oldest; pool; pool = pool->newer) {
         pool->peak_reserved = pool->reserved;
-        STORE(pool->peak, 0);
-        publish_live(pool);
+        DG_STORE(pool->peak, 0);
+        dg_heaps_publish_live(pool);
     }
     pthread_mutex_unlock(&arena->lock);
 }

@@ -19,20 +19,20 @@ static dg_released_block **link_for(const dg_released *released, size_t size) {
     return link;
 }
 
-static bool make_buckets(dg_released *released, dg_arena_pool *pool) {
+static bool make_buckets(dg_released *released, dg_heap *heap) {
     size_t bytes = BUCKET_COUNT * sizeof(dg_released_block *);
-    released->buckets = dg_arena_alloc(pool, DG_RECORDS, bytes, NULL);
+    released->buckets = dg_heap_note(heap, bytes, NULL);
     if (released->buckets) memset(released->buckets, 0, bytes);
     return released->buckets != NULL;
 }
 
-bool dg_released_put(dg_released *released, dg_arena_pool *pool, void *block, size_t size) {
-    if (!released->buckets && !make_buckets(released, pool)) return false;
+bool dg_released_put(dg_released *released, dg_heap *heap, void *block, size_t size) {
+    if (!released->buckets && !make_buckets(released, heap)) return false;
     dg_released_block *entry = released->spare;
     if (entry)
         released->spare = entry->older;
     else
-        entry = dg_arena_alloc(pool, DG_RECORDS, sizeof *entry, NULL);
+        entry = dg_heap_note(heap, sizeof *entry, NULL);
     if (!entry) return false;
     dg_released_block **link = link_for(released, size), *older = *link;
     *entry = (dg_released_block){older ? older->next_size : NULL, older, block, size};

@@ -14,7 +14,7 @@ typedef struct {
 } dg_released;
 
 /* False if the pool has no memory for the entry. */
-bool dg_released_put(dg_released *released, dg_arena_pool *pool, void *block, size_t size);
+bool dg_released_put(dg_released *released, dg_heap *heap, void *block, size_t size);
 /* The newest block of exactly that size, or NULL. At least one block must be listed. */
 void *dg_released_take(dg_released *released, size_t size);
 /* Removes from the heap the chunks that hold no live block, forgets their blocks, and returns those chunks.

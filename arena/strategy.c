@@ -1,17 +1,70 @@
-#include "arena/strategy.h"
+/* The table of strategies, and which of them an arena can use. */
+#include "arena/internal.h"
 
+#include <stdio.h>
 #include <string.h>
 
-static const dg_strategy *const strategies[] = {
-    &dg_bump_strategy,
+static const dg_strategy *const built_in[] = {
+    &dg_bump_strategy,     &dg_region_strategy, &dg_virtual_strategy, &dg_size_class_strategy,
+    &dg_best_fit_strategy, &dg_malloc_strategy, &dg_guard_strategy,   &dg_async_strategy,
 };
+enum { BUILT_IN_COUNT = sizeof built_in / sizeof built_in[0] };
 
-const dg_strategy *dg_strategy_at(size_t index) {
-    return index < sizeof strategies / sizeof strategies[0] ? strategies[index] : NULL;
+static const dg_strategy *strategy_at(const dg_arena *arena, size_t index) {
+    if (index < BUILT_IN_COUNT) return built_in[index];
+    return arena && index - BUILT_IN_COUNT < arena->added_count ? &arena->added[index - BUILT_IN_COUNT]
+                                                                : NULL;
 }
 
-const dg_strategy *dg_strategy_named(const char *name) {
-    for (size_t i = 0; dg_strategy_at(i); i++)
-        if (!name || strcmp(name, strategies[i]->name) == 0) return strategies[i];
+/* NULL if the arena has what the strategy needs. */
+static const char *unmet_need(const dg_arena *arena, const dg_strategy *strategy) {
+    if (strategy->need == DG_NEEDS_MAPPING && arena && !arena->maps_values)
+        return "maps host memory by itself, but these values are on a device or in the caller's memory";
+    if (strategy->need == DG_NEEDS_STREAMS && !(arena && arena->values->source.acquire_in_order))
+        return "needs a CUDA device";
     return NULL;
+}
+
+const char *dg_arena_strategy_name(const dg_arena *arena, size_t index) {
+    for (size_t i = 0; strategy_at(arena, i); i++)
+        if (!unmet_need(arena, strategy_at(arena, i)) && index-- == 0) return strategy_at(arena, i)->name;
+    return NULL;
+}
+
+static const dg_strategy *named(const dg_arena *arena, const char *name) {
+    for (size_t i = 0; strategy_at(arena, i); i++)
+        if (strcmp(name, strategy_at(arena, i)->name) == 0) return strategy_at(arena, i);
+    return NULL;
+}
+
+const dg_strategy *dg_strategy_find(const dg_arena *arena, const char *name, dg_refusal *refusal) {
+    if (!name) return arena->strategy;
+    const dg_strategy *strategy = named(arena, name);
+    const char *need = strategy ? unmet_need(arena, strategy) : NULL;
+    if (strategy && !need) return strategy;
+    if (strategy)
+        dg_refuse(refusal, "the pool strategy \"%s\" %s; use", name, need);
+    else
+        dg_refuse(refusal, "there is no pool strategy \"%.64s\"; use", name);
+    for (size_t i = 0; refusal && dg_arena_strategy_name(arena, i); i++) {
+        size_t length = strlen(refusal->message);
+        const char *joint = i == 0 ? " " : dg_arena_strategy_name(arena, i + 1) ? ", " : " or ";
+        (void)snprintf(refusal->message + length, sizeof refusal->message - length, "%s%s", joint,
+                       dg_arena_strategy_name(arena, i));
+    }
+    return NULL;
+}
+
+bool dg_arena_set_strategies(dg_arena *arena, const dg_strategy *added, size_t count, const char *usual,
+                             dg_refusal *refusal) {
+    arena->added = added;
+    for (arena->added_count = 0; arena->added_count < count; arena->added_count++) {
+        const char *name = added[arena->added_count].name;
+        if (!named(arena, name)) continue;
+        dg_refuse(refusal, "there is already a pool strategy \"%s\"", name);
+        return false;
+    }
+    const dg_strategy *strategy = dg_strategy_find(arena, usual, refusal);
+    if (strategy) arena->strategy = strategy;
+    return strategy != NULL;
 }

@@ -1,31 +1,49 @@
-/* How a pool cuts chunks into blocks. A strategy is one file that defines a dg_strategy, and a row in
- * strategy.c. The pool does the rest for all of them: rounding, statistics, poisoning and returning chunks.
- */
+/* How a pool finds room for values. A strategy is one file that defines a dg_strategy, and a row in
+ * strategy.c. The pool does the rest for all of them: rounding, statistics, poisoning, traces and returning
+ * chunks. Records are small and die together, so they are bumped whatever the strategy. */
 #ifndef DG_ARENA_STRATEGY_H
 #define DG_ARENA_STRATEGY_H
 
 #include "arena/arena.h"
 #include "arena/cache.h"
 
-/* One space of one pool. */
+typedef struct dg_depot dg_depot;
+
+/* One space of one pool. A clear empties the window, the chunks and the state. */
 typedef struct {
     dg_arena_pool *pool;
+    const dg_strategy *strategy;
+    dg_depot *depot; /* Where its chunks come from. */
     dg_space space;
     bool exact;
-    /* The strategy may open a window, which the pool then hands out without calling it. A clear empties it.
-     */
-    dg_arena_window window;
+    dg_arena_window window; /* If the strategy opens it, the pool hands it out without calling. */
     dg_chunk *window_chunk; /* Where the window lies. */
     dg_chunk *chunks;
+    void *state;
     uint64_t grown_at;         /* The arena's count of returns when the last chunk was added. */
     size_t live, highest_live; /* Bytes handed out since the last clear, and the most before any clear. */
 } dg_heap;
 
-typedef struct {
+typedef enum {
+    DG_NEEDS_NOTHING,
+    DG_NEEDS_MAPPING, /* Values in host memory that it maps by itself. */
+    DG_NEEDS_STREAMS, /* A source that allocates in a stream's order. */
+} dg_strategy_need;
+
+/* Sizes are positive multiples of the space's alignment. Only `name` and `allocate` are required. */
+struct dg_strategy {
     const char *name;
-    /* `bytes` is a positive multiple of the space's alignment. */
+    dg_strategy_need need;
+    const dg_chunk_source *source; /* In place of the arena's; only with DG_NEEDS_MAPPING. */
+    const void *closure;
+    size_t (*block_size)(size_t bytes); /* What the other calls are given for a request of `bytes`. */
     void *(*allocate)(dg_heap *heap, size_t bytes, dg_refusal *refusal);
-} dg_strategy;
+    /* False if the block must stay until the clear. Without this call the pool lists released blocks, and
+     * serves later requests of their size by itself. */
+    bool (*release)(dg_heap *heap, void *block, size_t bytes);
+    void (*shrink)(dg_heap *heap); /* Returns the chunks that hold no live block. */
+    void (*clear)(dg_heap *heap);  /* Frees what is not in the heap's chunks. */
+};
 
 /* The sizes of chunk that would serve, in ascending order but for `fresh`. A cap or the budget may lower all
  * but the first. */
@@ -38,14 +56,32 @@ typedef struct {
     bool shared;
 } dg_chunk_request;
 
-/* Adds a chunk to the heap, until the pool is cleared. NULL, with `refusal` filled, if it cannot be had. */
+/* Those that take a refusal fill it when they return NULL or false. */
+
+/* Adds a chunk to the heap, until the pool is cleared. */
 dg_chunk *dg_heap_grow(dg_heap *heap, dg_chunk_request request, dg_refusal *refusal);
+/* The request for a chunk that holds `bytes`, and keeps the heap's chunks in proportion as it grows. */
+dg_chunk_request dg_heap_next_chunk(const dg_heap *heap, size_t bytes);
+/* Lengthens one of the heap's chunks by whole pages, from `least` to `wanted` bytes, which `commit` makes
+ * usable. */
+bool dg_heap_extend(dg_heap *heap, dg_chunk *chunk, size_t least, size_t wanted,
+                    bool (*commit)(void *start, size_t bytes), dg_refusal *refusal);
+/* Gives up a list of chunks that have been unlinked from the heap. */
+void dg_heap_return(const dg_heap *heap, dg_chunk *chunks);
+/* Unlinks and returns the chunks whose blocks are all on the pool's list of released ones. The strategy must
+ * keep each chunk's `unused`. */
+dg_chunk *dg_heap_extract_idle(dg_heap *heap);
+/* The `shrink` of a strategy with no `release` and no pointers to its chunks. */
+void dg_heap_return_idle(dg_heap *heap);
+/* Host memory for bookkeeping, until the clear. It is reserved, but not counted as live. */
+void *dg_heap_note(dg_heap *heap, size_t bytes, dg_refusal *refusal);
+/* The heap's `state`: a note that is zeroed on the first call after a clear. */
+void *dg_heap_state(dg_heap *heap, size_t bytes, dg_refusal *refusal);
 
-extern const dg_strategy dg_bump_strategy;
+extern const dg_strategy dg_bump_strategy, dg_region_strategy, dg_virtual_strategy, dg_size_class_strategy,
+    dg_best_fit_strategy, dg_malloc_strategy, dg_guard_strategy, dg_async_strategy;
 
-/* The default is first. NULL past the last. */
-const dg_strategy *dg_strategy_at(size_t index);
-/* The default for NULL; NULL for an unknown name. */
-const dg_strategy *dg_strategy_named(const char *name);
+/* The arena's default for NULL. */
+const dg_strategy *dg_strategy_find(const dg_arena *arena, const char *name, dg_refusal *refusal);
 
 #endif

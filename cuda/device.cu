@@ -69,16 +69,36 @@ void close(void *opaque) {
     delete device;
 }
 
-/* cudaMalloc aligns to 256 bytes. Running out leaves the device usable. */
+/* Running out leaves the device usable. */
+static void *allocated(Device &device, cudaError_t status, void *memory) {
+    if (status != cudaErrorMemoryAllocation) note(device, status);
+    if (status == cudaSuccess) return memory;
+    cudaGetLastError(); /* Or cuBLAS would take the error for that of its own next launch. */
+    return nullptr;
+}
+
+/* cudaMalloc aligns to 256 bytes. */
 void *acquire(void *opaque, size_t bytes) {
     Device &device = *static_cast<Device *>(opaque);
     void *memory = nullptr;
     cudaError_t status = select_device(device);
     if (status == cudaSuccess) status = cudaMalloc(&memory, bytes);
-    if (status != cudaErrorMemoryAllocation) note(device, status);
-    if (status == cudaSuccess) return memory;
-    cudaGetLastError(); /* Or cuBLAS would take the error for that of its own next launch. */
-    return nullptr;
+    return allocated(device, status, memory);
+}
+
+/* From the device's default memory pool, whose settings are the process's and are left alone. */
+void *acquire_in_order(void *opaque, void *stream, size_t bytes) {
+    Device &device = *static_cast<Device *>(opaque);
+    void *memory = nullptr;
+    cudaError_t status = select_device(device);
+    if (status == cudaSuccess) status = cudaMallocAsync(&memory, bytes, static_cast<Stream *>(stream)->handle);
+    return allocated(device, status, memory);
+}
+
+void release_in_order(void *opaque, void *stream, void *memory) {
+    Device &device = *static_cast<Device *>(opaque);
+    note(device, select_device(device));
+    note(device, cudaFreeAsync(memory, static_cast<Stream *>(stream)->handle));
 }
 
 void release(void *opaque, void *memory, size_t) {

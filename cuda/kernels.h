@@ -9,7 +9,8 @@
 
 // clang-format off
 #define DG_CUDA_ENTRIES(X)                                                                       \
-    X(open) X(close) X(acquire) X(release) X(fence) X(owns)                                      \
+    X(open) X(close) X(acquire) X(release) X(acquire_in_order) X(release_in_order)               \
+    X(fence) X(owns)                                                                             \
     X(stream_new) X(stream_free) X(barrier) X(upload) X(download)                                \
     X(fill) X(copy) X(accumulate) X(strided) X(noise)                                            \
     X(unary) X(unary_gradient) X(binary) X(binary_gradient)                                      \

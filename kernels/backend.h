@@ -157,6 +157,9 @@ typedef struct dg_backend {
     void (*close)(void *device);
     void *(*acquire)(void *device, size_t bytes);
     void (*release)(void *device, void *memory, size_t bytes);
+    /* Memory that comes and goes in the order of the stream's work, without waiting for it. */
+    void *(*acquire_in_order)(void *device, void *stream, size_t bytes);
+    void (*release_in_order)(void *device, void *stream, void *memory);
     void (*fence)(void *device, void *stream);
     bool (*owns)(void *device, const void *pointer); /* Whether kernels can read this caller's pointer. */
     void *(*stream_new)(void *device, char *message, size_t message_size);

@@ -1,5 +1,6 @@
 #include "dyngraph/graph/context.h"
 #include "dyngraph/graph/plugin.h"
+#include "dyngraph/graph/strategies.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -59,17 +60,45 @@ static dg_status open_device(dg_context *context, const dg_context_options *opti
                         dg_cpu_backend(NULL)->name);
 }
 
-static dg_arena *new_arena(const dg_context *context, const dg_context_options *options, dg_error *error) {
+static dg_status choose_source(dg_chunk_source *source, const dg_context *context,
+                               const dg_context_options *options, dg_error *error) {
     const dg_backend *backend = context->backend;
-    dg_chunk_source device_memory = {context->device, backend->acquire, backend->release, backend->fence,
-                                     false};
+    dg_memory_source given = {.size = sizeof given};
+    dg_copy_sized(&given, options->source);
+    if (!backend->host && (options->source || options->buffer))
+        return dg_error_set(error, DG_ERROR_ARGUMENT,
+                            "a source or a buffer is host memory, and cannot serve \"%s\"", options->device);
+    if (options->source && (!given.acquire || !given.release))
+        return dg_error_set(error, DG_ERROR_ARGUMENT,
+                            "a source must come from DG_MEMORY_SOURCE, with `acquire` and `release`");
+    *source = backend->host ? (dg_chunk_source){.state = given.closure,
+                                                .acquire = given.acquire,
+                                                .release = given.release,
+                                                .host_accessible = true}
+                            : (dg_chunk_source){.state = context->device,
+                                                .acquire = backend->acquire,
+                                                .release = backend->release,
+                                                .fence = backend->fence,
+                                                .acquire_in_order = backend->acquire_in_order,
+                                                .release_in_order = backend->release_in_order};
+    return DG_OK;
+}
+
+static dg_arena *new_arena(const dg_context *context, const dg_context_options *options, dg_error *error) {
+    dg_chunk_source source = {0};
+    if (choose_source(&source, context, options, error) != DG_OK) return NULL;
     dg_arena_options arena_options = {.limit = options->memory_limit,
-                                      .values = backend->host ? NULL : &device_memory,
-                                      .fill_cleared = options->checking};
+                                      .values = source.acquire ? &source : NULL,
+                                      .fill_cleared = options->checking,
+                                      .region_bytes = options->region_bytes,
+                                      .buffer = options->buffer,
+                                      .buffer_bytes = options->buffer_bytes};
     dg_refusal refusal;
     dg_arena *arena = dg_arena_new(&arena_options, &refusal);
     if (!arena) dg_error_from_refusal(error, &refusal);
-    return arena;
+    if (!arena || dg_context_begin_trace(arena, options->trace, error) == DG_OK) return arena;
+    dg_arena_free(arena);
+    return NULL;
 }
 
 static void close_context(dg_arena *arena, const dg_backend *backend, void *device) {
@@ -85,7 +114,9 @@ dg_context *dg_context_new(const dg_context_options *options, dg_error *error) {
     draft.arena = new_arena(&draft, &settings, error);
     dg_context *context =
         draft.arena ? dg_context_new_object(&draft, "context", sizeof draft, &draft.memory, error) : NULL;
-    if (context) return memcpy(context, &draft, sizeof draft);
+    if (context && dg_context_set_up_strategies(&draft, &settings, error) == DG_OK)
+        return memcpy(context, &draft, sizeof draft);
+    if (context) dg_arena_pool_free(draft.memory);
     close_context(draft.arena, draft.backend, draft.device);
     return NULL;
 }
@@ -137,7 +168,8 @@ void dg_pool_stats_fill(dg_pool_stats *stats, const dg_arena_pool_stats *row) {
                           .peak_reserved_bytes = row->peak_reserved,
                           .cap = row->cap,
                           .system_allocations = row->system_allocations,
-                          .clears = row->clears};
+                          .clears = row->clears,
+                          .strategy = row->strategy};
     memcpy(full.name, row->name, sizeof full.name);
     dg_copy_sized(stats, &full);
 }

@@ -12,6 +12,7 @@
 #include "dyngraph/model.h"
 #include "dyngraph/nn.h"
 #include "dyngraph/ops.h"
+#include "dyngraph/pools.h"
 #include "dyngraph/search.h"
 #include "dyngraph/stream.h"
 #include "dyngraph/train.h"

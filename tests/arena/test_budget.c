@@ -87,7 +87,7 @@ START_TEST(bad_options_are_refused_and_long_names_cut) {
     dg_arena *arena = new_arena(0);
     ck_assert_ptr_null(
         dg_arena_pool_new(arena, &(dg_arena_pool_options){.name = "a", .strategy = "slab"}, &refusal));
-    assert_mentions(refusal.message, "no strategy \"slab\"");
+    assert_mentions(refusal.message, "no pool strategy \"slab\"");
     char name[100] = "";
     memset(name, 'n', sizeof name - 1);
     dg_arena_pool *pools[] = {new_pool(arena, name), new_pool(arena, "gone"), new_pool(arena, "last")};

@@ -84,7 +84,31 @@ START_TEST(a_full_device_gets_the_cache_back_before_a_refusal) {
 }
 END_TEST
 
+START_TEST(a_strategy_leaves_device_memory_untouched_or_refuses_by_name) {
+    const char *name = dg_arena_strategy_name(NULL, (size_t)_i);
+    dg_refusal refusal;
+    dg_arena_pool_set_cap(pools[0], 512 * KIB);
+    if (strcmp(name, "virtual") == 0 || strcmp(name, "guard") == 0) {
+        ck_assert(!dg_arena_pool_set_strategy(pools[0], name, &refusal));
+        assert_mentions(refusal.message, name);
+        assert_mentions(refusal.message, "use bump, region, size-class, best-fit or malloc");
+        return;
+    }
+    ck_assert(dg_arena_pool_set_strategy(pools[0], name, &refusal));
+    void *blocks[20];
+    for (size_t i = 0; i < 20; i++) blocks[i] = must_alloc(pools[0], DG_VALUES, 1000 * (i + 1));
+    for (size_t i = 0; i < 20; i += 2) dg_arena_release(pools[0], blocks[i], 1000 * (i + 1));
+    dg_arena_pool_shrink(pools[0]);
+    dg_arena_pool_clear(pools[0]);
+    dg_arena_trim(arena);
+    ck_assert(device.held == 0 && device.fenced == &streams[0]);
+}
+END_TEST
+
 const char *add_tests(TCase *tests) {
+    int count = 0;
+    while (dg_arena_strategy_name(NULL, (size_t)count)) count++;
+    tcase_add_loop_test(tests, a_strategy_leaves_device_memory_untouched_or_refuses_by_name, 0, count);
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, a_chunk_is_fenced_only_when_it_changes_owner_or_is_released);
     tcase_add_test(tests, a_retired_owner_is_fenced_once_and_never_again);

@@ -6,6 +6,10 @@
 
 DG_BEGIN_DECLARATIONS
 
+/* In dyngraph/pools.h. */
+typedef struct dg_pool_strategy dg_pool_strategy;
+typedef struct dg_memory_source dg_memory_source;
+
 typedef struct {
     size_t size;
     const char *device; /* "cpu", "cuda" or "cuda:N". */
@@ -17,6 +21,21 @@ typedef struct {
     bool checking;
     bool allow_tf32; /* On CUDA, lets matrix products round their operands to ten bits of fraction, for speed.
                       */
+    /* Of the graphs' pools; see dg_pool_strategy_name. NULL for $DYNGRAPH_POOL_STRATEGY, or else "bump". */
+    const char *pool_strategy;
+    /* The size of a "region" with neither a size nor a cap of its own. 0 for 64 MiB, or a sixteenth of the
+     * limit if that is less. */
+    size_t region_bytes;
+    const dg_pool_strategy *const *strategies; /* The caller's own, to be chosen by name. Copied. */
+    size_t strategy_count;
+    const dg_memory_source *source; /* Copied. NULL for the system's memory. On the CPU only. */
+    /* Not NULL: the context keeps everything here and never calls malloc or mmap. The limit starts at no more
+     * than `buffer_bytes`. On the CPU only. */
+    void *buffer;
+    size_t buffer_bytes;
+    /* A file to record allocations in; "" for none. NULL for $DYNGRAPH_TRACE, with ".2", ".3"... added while
+     * another context is writing that. */
+    const char *trace;
 } dg_context_options;
 #define DG_CONTEXT_OPTIONS(...) DG_OPTIONS(dg_context_options, .device = "cpu", __VA_ARGS__)
 
@@ -53,6 +72,9 @@ typedef struct {
     size_t reserved_bytes, peak_reserved_bytes;
     size_t cap;
     uint64_t system_allocations, clears;
+    /* Lasts as long as the context. "exact" for weights, gradients and optimiser state, which have no choice.
+     */
+    const char *strategy;
 } dg_pool_stats;
 #define DG_POOL_STATS ((dg_pool_stats){.size = sizeof(dg_pool_stats)})
 

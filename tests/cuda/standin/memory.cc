@@ -94,11 +94,21 @@ static void poison(void *start, size_t bytes) {
     lock_memory();
 }
 
-static void check_zone(const unsigned char *start, size_t bytes) {
-    unlock_memory();
-    if (std::count(start + bytes, start + bytes + ZONE, NAN_BYTE) != ZONE)
+/* Memory must be unlocked. */
+static void discard(void *memory) {
+    auto found = device_memory.find(uintptr_t(memory));
+    if (found == device_memory.end()) {
+        crash(cudaErrorInvalidValue, "what is freed is no allocation");
+        return;
+    }
+    size_t bytes = found->second.bytes;
+    unsigned char *end = static_cast<unsigned char *>(memory) + bytes;
+    if (std::count(end, end + ZONE, NAN_BYTE) != ZONE)
         crash(cudaErrorIllegalAddress, "something wrote past an allocation of %zu bytes", bytes);
-    lock_memory();
+    memset(memory, NAN_BYTE, bytes);
+    controls.device_bytes -= bytes;
+    controls.resources--;
+    device_memory.erase(found);
 }
 
 } // namespace standin
@@ -124,15 +134,22 @@ cudaError_t cudaMalloc(void **memory, size_t bytes) {
 /* The real one may wait for queued work, so it counts as a wait; but it need not, so this does not. */
 cudaError_t cudaFree(void *memory) {
     Call call(Call::RELEASES);
-    auto found = device_memory.find(uintptr_t(memory));
-    if (found == device_memory.end()) return crash(cudaErrorInvalidValue, "cudaFree of no allocation");
     controls.counts.waits++;
-    check_zone(static_cast<unsigned char *>(memory), found->second.bytes);
-    poison(memory, found->second.bytes);
-    controls.device_bytes -= found->second.bytes;
-    controls.resources--;
-    device_memory.erase(found);
+    unlock_memory();
+    discard(memory);
+    lock_memory();
     return crashed();
+}
+
+cudaError_t cudaMallocAsync(void **memory, size_t bytes, cudaStream_t stream) {
+    if (Call call(Call::RELEASES); check_stream(stream)) return crashed();
+    return cudaMalloc(memory, bytes);
+}
+
+/* The memory goes when the stream gets there, so work that is queued behind this reads NaNs. */
+cudaError_t cudaFreeAsync(void *memory, cudaStream_t stream) {
+    Call call(Call::RELEASES);
+    return enqueue(stream, [=] { discard(memory); });
 }
 
 cudaError_t cudaHostAlloc(void **memory, size_t bytes, unsigned) {

@@ -1,0 +1,137 @@
+#include "arena/singles.h"
+
+#include "arena/poison.h"
+
+#include <string.h>
+
+enum { FEWEST_BUCKET_BITS = 5 };
+/* No system gives more in one block, and some allocators abort when asked. */
+#define LARGEST_SINGLE ((size_t)1 << 39)
+
+typedef struct entry {
+    dg_single single;           /* Its block is NULL while the entry is spare. */
+    struct entry *older, *next; /* `next` is in its bucket, or among the spares. */
+} entry;
+
+typedef struct {
+    entry *newest, *spare;
+    entry **buckets; /* Made by the first release, so that a pool that is only cleared pays nothing. */
+    int bucket_bits;
+    size_t count;
+} singles;
+
+static entry **bucket_of(const singles *all, const void *block) {
+    return &all->buckets[((uint64_t)(uintptr_t)block * 0x9E3779B97F4A7C15U) >> (64 - all->bucket_bits)];
+}
+
+static void index_entry(const singles *all, entry *added) {
+    entry **bucket = bucket_of(all, added->single.block);
+    added->next = *bucket;
+    *bucket = added;
+}
+
+/* Without memory, the old index stays. */
+static void refresh_index(dg_heap *heap, singles *all) {
+    if (all->buckets && all->count >> all->bucket_bits < 2) return;
+    int bits = FEWEST_BUCKET_BITS;
+    while (all->count >> bits) bits++;
+    entry **buckets = dg_heap_note(heap, sizeof(entry *) << bits, NULL);
+    if (!buckets) return;
+    all->buckets = memset(buckets, 0, sizeof(entry *) << bits);
+    all->bucket_bits = bits;
+    for (entry *each = all->newest; each; each = each->older)
+        if (each->single.block) index_entry(all, each);
+}
+
+static bool have_spare(dg_heap *heap, singles *all, dg_refusal *refusal) {
+    if (all->spare) return true;
+    entry *added = dg_heap_note(heap, sizeof *added, refusal);
+    if (!added) return false;
+    *added = (entry){.older = all->newest};
+    all->newest = all->spare = added;
+    all->count++;
+    return true;
+}
+
+static bool acquire_locked(const dg_heap *heap, dg_single *single, dg_refusal *refusal) {
+    const dg_single_calls *calls = heap->strategy->closure;
+    dg_arena_pool *pool = heap->pool;
+    size_t footprint = calls->footprint(heap, single->bytes);
+    if (!dg_budget_allowance(pool, footprint, 0, refusal)) return false;
+    dg_budget_make_way(pool->arena, footprint);
+    bool acquired = single->bytes <= LARGEST_SINGLE && calls->acquire(heap, single);
+    if (!acquired && single->bytes <= LARGEST_SINGLE) {
+        dg_budget_shrink_cache(pool->arena, 0);
+        acquired = calls->acquire(heap, single);
+    }
+    if (!acquired) {
+        dg_refuse_by_system(refusal, pool->name, pool->request);
+        return false;
+    }
+    dg_budget_charge_pool(pool, footprint);
+    dg_budget_attribute(pool, footprint);
+    return true;
+}
+
+void *dg_singles_allocate(dg_heap *heap, size_t bytes, dg_refusal *refusal) {
+    singles *all = dg_heap_state(heap, sizeof *all, refusal);
+    if (!all || !have_spare(heap, all, refusal)) return NULL;
+    dg_single single = {.bytes = bytes};
+    pthread_mutex_lock(&heap->pool->arena->lock);
+    bool acquired = acquire_locked(heap, &single, refusal);
+    pthread_mutex_unlock(&heap->pool->arena->lock);
+    if (!acquired) return NULL;
+    if (dg_heap_is_poisoned(heap)) dg_poison(single.block, bytes);
+    entry *taken = all->spare;
+    all->spare = taken->next;
+    taken->single = single;
+    if (all->buckets) index_entry(all, taken);
+    return single.block;
+}
+
+static void lock_for_release(const dg_heap *heap) {
+    const dg_single_calls *calls = heap->strategy->closure;
+    const dg_chunk_source *source = &heap->depot->source;
+    if (source->fence && heap->pool->owner && !calls->in_stream_order)
+        source->fence(source->state, heap->pool->owner);
+    pthread_mutex_lock(&heap->pool->arena->lock);
+}
+
+static void release_locked(const dg_heap *heap, dg_single *single) {
+    const dg_single_calls *calls = heap->strategy->closure;
+    size_t footprint = calls->footprint(heap, single->bytes);
+    if (dg_heap_is_poisoned(heap)) dg_unpoison(single->block, single->bytes);
+    calls->release(heap, single);
+    heap->pool->reserved -= footprint;
+    heap->pool->arena->stats.reserved -= footprint;
+    single->block = NULL;
+}
+
+bool dg_singles_release(dg_heap *heap, void *block, size_t bytes) {
+    (void)bytes;
+    singles *all = heap->state;
+    refresh_index(heap, all);
+    if (!all->buckets) return false;
+    entry **link = bucket_of(all, block);
+    while ((*link)->single.block != block) link = &(*link)->next;
+    entry *found = *link;
+    *link = found->next;
+    found->next = all->spare;
+    all->spare = found;
+    lock_for_release(heap);
+    release_locked(heap, &found->single);
+    pthread_mutex_unlock(&heap->pool->arena->lock);
+    return true;
+}
+
+void dg_singles_clear(dg_heap *heap) {
+    const singles *all = heap->state;
+    if (!all) return;
+    for (const entry *each = all->newest; heap->pool->arena->fill_cleared && each; each = each->older)
+        if (each->single.block && heap->depot->source.host_accessible)
+            dg_mark_dead(heap->pool->arena, each->single.block, each->single.bytes);
+    lock_for_release(heap);
+    for (entry *each = all->newest; each; each = each->older)
+        if (each->single.block) release_locked(heap, &each->single);
+    pthread_mutex_unlock(&heap->pool->arena->lock);
+}

@@ -1,0 +1,51 @@
+/* A recorded trace, checked and decoded, and replaying it. */
+#ifndef DG_ARENA_TRACE_H
+#define DG_ARENA_TRACE_H
+
+#include "arena/arena.h"
+#include "arena/trace_format.h"
+
+typedef struct {
+    /* What a block adds to its pool's live bytes; what a release, a clear or a close takes from them. */
+    uint64_t bytes;
+    uint32_t pool : 28, kind : 4;
+    uint32_t slot; /* Of a value: a number that no other live value has, or 0 if it is never released. */
+} dg_event;
+
+typedef struct {
+    char name[DG_ARENA_NAME_SIZE];
+    uint64_t live, peak, cleared; /* `cleared` is summed over its clears. */
+    uint32_t cleared_at;          /* The number of events when it was last cleared. */
+    bool closed;
+} dg_traced_pool;
+
+typedef struct {
+    dg_event *events;
+    dg_traced_pool *pools;
+    uint32_t event_count, pool_count, slot_count;
+    uint64_t peak_live, largest_pool;
+    bool at_limit;
+} dg_decoded_trace;
+
+typedef enum { DG_TRACE_SOUND, DG_TRACE_FAULTY, DG_TRACE_NO_MEMORY } dg_trace_verdict;
+
+/* Checks the start of a file, of which it is given up to DG_TRACE_MAGIC_SIZE + 1 bytes. */
+bool dg_trace_check_header(const unsigned char *bytes, size_t length, dg_refusal *fault);
+/* Whatever the verdict, the caller frees `trace` with dg_trace_discard. */
+dg_trace_verdict dg_trace_decode(dg_decoded_trace *trace, const unsigned char *bytes, size_t length,
+                                 dg_refusal *fault);
+void dg_trace_discard(dg_decoded_trace *trace);
+
+typedef struct {
+    void *owner; /* As in dg_arena_pool_options. */
+    bool touch;  /* Write to every page of every value, as a program would. */
+    /* May be NULL. A step ends when the pools of one name are cleared: those that free the most in all. */
+    void (*after_step)(void *closure);
+    void *closure;
+} dg_replay_options;
+
+/* Makes the trace's requests of new pools with the arena's default strategy, and frees those. */
+bool dg_trace_run(const dg_decoded_trace *trace, dg_arena *arena, const dg_replay_options *options,
+                  dg_refusal *refusal);
+
+#endif

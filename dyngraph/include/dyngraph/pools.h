@@ -1,0 +1,97 @@
+/* How pools get memory for their values: choosing a strategy, writing one, and replaying traces against them.
+ * A context's options set its default strategy, add strategies and sources, and record traces. */
+#ifndef DYNGRAPH_POOLS_H
+#define DYNGRAPH_POOLS_H
+
+#include "dyngraph/base.h"
+#include "dyngraph/context.h"
+
+DG_BEGIN_DECLARATIONS
+
+/* The strategies that the context can use, or for NULL the library's own on the CPU: "bump" (the default),
+ * "region", "virtual", "size-class", "best-fit", "malloc" and "guard". CUDA has "async", and neither
+ * "virtual" nor "guard". NULL past the last. The name lasts as long as the context. */
+DG_API const char *dg_pool_strategy_name(const dg_context *context, size_t index);
+
+/* Both need an empty pool, and on failure change nothing and set the graph's error. */
+
+/* NULL for the context's default. */
+DG_API dg_status dg_pool_set_strategy(dg_pool *pool, const char *name);
+/* Chooses "region", of `bytes`. With a `buffer` the pool keeps its records and values there, outside the
+ * budget, until it is deleted or given another strategy, or its graph is freed. */
+DG_API dg_status dg_pool_set_region(dg_pool *pool, void *buffer, size_t bytes);
+
+/* Plug-ins */
+
+/* Host memory for a context's values, weights included. It is called by one thread at a time, and must not
+ * call the library. */
+struct dg_memory_source {
+    size_t size;
+    void *closure;
+    void *(*acquire)(void *closure, size_t bytes); /* Aligned to 64 bytes; NULL if there is no memory. */
+    void (*release)(void *closure, void *chunk, size_t bytes);
+};
+#define DG_MEMORY_SOURCE(...) DG_OPTIONS(dg_memory_source, __VA_ARGS__)
+
+/* A pool's values as a strategy sees them; valid during the call. */
+typedef struct dg_pool_heap dg_pool_heap;
+
+enum { DG_POOL_ALIGNMENT = 32 };
+
+/* A strategy cuts chunks into blocks. It never touches them, as they may be a device's. Each pool has its own
+ * `state`, which is zeroed after a clear; the clear takes back all chunks and notes. `bytes` is a positive
+ * multiple of DG_POOL_ALIGNMENT. Pools on different threads call at the same time. */
+struct dg_pool_strategy {
+    size_t size;
+    const char *name; /* Copied; 1 to DG_POOL_NAME_SIZE - 1 bytes. */
+    void *closure;
+    size_t state_bytes;
+    /* A block within a chunk, aligned to DG_POOL_ALIGNMENT; or NULL, to refuse. */
+    void *(*allocate)(void *closure, dg_pool_heap *heap, void *state, size_t bytes);
+    /* For transient and evicted values. If NULL, the library reuses a block for requests of its own size. */
+    void (*release)(void *closure, dg_pool_heap *heap, void *state, void *block, size_t bytes);
+};
+#define DG_POOL_STRATEGY(...) DG_OPTIONS(dg_pool_strategy, __VA_ARGS__)
+
+/* A chunk aligned to 64 bytes, and host memory for bookkeeping aligned to 8. NULL if a cap or the budget
+ * refuses; if `allocate` then returns NULL, that is the error. */
+DG_API void *dg_pool_heap_chunk(dg_pool_heap *heap, size_t bytes);
+DG_API void *dg_pool_heap_note(dg_pool_heap *heap, size_t bytes);
+/* Gives up, before the clear, a chunk whose blocks the strategy's `release` has all been given. */
+DG_API void dg_pool_heap_return(dg_pool_heap *heap, void *chunk);
+
+/* Traces */
+
+/* Completes the context's trace now, and reports a write that failed. Releasing the context does so in
+ * silence. DG_OK if there is no trace. */
+DG_API dg_status dg_context_end_trace(dg_context *context, dg_error *error);
+
+typedef struct dg_trace dg_trace;
+
+/* Reads and checks a whole trace, which is held outside any budget, at 16 bytes an event. */
+DG_API dg_trace *dg_trace_load(const char *path, dg_error *error);
+DG_API void dg_trace_free(dg_trace *trace);
+
+typedef struct {
+    size_t size;
+    size_t event_count, pool_count;
+    size_t peak_live_bytes, largest_pool_bytes; /* The most that all pools had live at once, and any one. */
+    bool partial;                               /* Recording stopped at a limit. */
+} dg_trace_info;
+#define DG_TRACE_INFO ((dg_trace_info){.size = sizeof(dg_trace_info)})
+DG_API void dg_trace_get_info(const dg_trace *trace, dg_trace_info *info);
+
+/* The name lasts as long as the trace, and need not be unique. NULL past the last. */
+DG_API const char *dg_trace_pool_name(const dg_trace *trace, size_t pool);
+/* By how much the event changed the live bytes of `*pool`. 0, leaving that alone, past the last. */
+DG_API int64_t dg_trace_event(const dg_trace *trace, size_t index, size_t *pool);
+
+/* Repeats the trace's requests in new pools with the context's default strategy, and frees those. On the CPU
+ * it writes to each page of each block. `after_step`, which may be NULL, is called at each clear of a pool
+ * with the name of the one that frees the most. */
+DG_API dg_status dg_trace_replay(const dg_trace *trace, dg_context *context,
+                                 void (*after_step)(void *closure), void *closure, dg_error *error);
+
+DG_END_DECLARATIONS
+
+#endif
