@@ -26,6 +26,7 @@ static inline void mark_computed(dg_node *node) {
 static inline bool run_kernels(dg_queue *queue, dg_batch *batch, dg_node *const *nodes, size_t count) {
     int64_t rows = 0;
     for (size_t i = 0; i < count; i++) {
+        if (count > 1) dg_prefetch_ahead(nodes, i, count);
         if (!place(queue, nodes[i])) return false;
         rows += dg_row_count(nodes[i]);
     }

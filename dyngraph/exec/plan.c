@@ -165,10 +165,8 @@ static void enrol(dg_planner *planner, dg_node *node) {
 
 /* Arguments mostly lie just before their consumer, and a walk that follows pointers would wait for each. */
 static inline void prefetch_earlier(const dg_node *node) {
-    enum { LEAD = 1024, LINE = 64 };
-    for (uintptr_t offset = 0; offset < sizeof *node; offset += LINE)
-        __builtin_prefetch(
-            (const void *)((uintptr_t)node - LEAD + offset)); // NOLINT(performance-no-int-to-ptr)
+    enum { LEAD = 1024 };
+    dg_prefetch_record((uintptr_t)node - LEAD);
 }
 
 static inline bool belongs(dg_plan_kind kind, uint32_t flags) {
@@ -266,6 +264,7 @@ static void schedule_groups(dg_planner *planner, dg_plan *plan, agenda *heap) {
         dg_node **first = end;
         for (dg_node *node = group->ready; node; node = node->next) {
             node->mark = 0;
+            dg_prefetch_record((uintptr_t)node->waiters);
             *end++ = node;
         }
         group->ready = NULL;

@@ -99,6 +99,7 @@ __attribute__((always_inline)) static inline bool prepare(reversal *state, dg_ba
     size_t count = 0;
     int64_t rows = 0;
     for (size_t i = 0; i < size; i++) {
+        if (size > 1) dg_prefetch_ahead(nodes, i, size);
         dg_node *node = nodes[i];
         if (node->reached != state->pass) continue;
         if (!reach_arguments(state, node)) return false;
