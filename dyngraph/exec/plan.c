@@ -165,7 +165,7 @@ static void enrol(dg_planner *planner, dg_node *node) {
 
 /* Arguments mostly lie just before their consumer, and a walk that follows pointers would wait for each. */
 static inline void prefetch_earlier(const dg_node *node) {
-    enum { LEAD = 1024 };
+    enum { LEAD = 2048 };
     dg_prefetch_record((uintptr_t)node - LEAD);
 }
 
@@ -264,19 +264,25 @@ static void schedule_groups(dg_planner *planner, dg_plan *plan, agenda *heap) {
         dg_node **first = end;
         for (dg_node *node = group->ready; node; node = node->next) {
             node->mark = 0;
-            dg_prefetch_record((uintptr_t)node->waiters);
+
             *end++ = node;
         }
         group->ready = NULL;
         group->ready_end = &group->ready;
         add_batches(plan, (uint32_t)(end - first), most);
-        for (; first < end; first++) wake_waiters(*first, planner->mark, heap);
+        for (; first < end; first++) {
+            if (end - first > DG_RECORD_LEAD) {
+                dg_prefetch_record((uintptr_t)first[DG_RECORD_LEAD]);
+                dg_prefetch_record((uintptr_t)first[DG_RECORD_LEAD / 2]->waiters);
+            }
+            wake_waiters(*first, planner->mark, heap);
+        }
     }
     plan->node_count = (size_t)(end - plan->nodes);
 }
 
-/* `path` lists `length` nodes that follow all the others, one by one. */
-static dg_plan finish(dg_planner *planner, dg_node *path, size_t length) {
+/* `path` holds `length` nodes, last first, that follow all the others one by one. */
+static dg_plan finish(dg_planner *planner, dg_node *const *path, size_t length) {
     dg_graph *graph = planner->graph;
     dg_plan plan = {.has_computed = planner->has_computed, .keeps_values = planner->kind != DG_PLAN_FORWARD};
     size_t most = planner->node_count + length, pointers = most + planner->group_count;
@@ -291,7 +297,7 @@ static dg_plan finish(dg_planner *planner, dg_node *path, size_t length) {
     size_t singles = plan.batch_count ? length : plan.node_count + length;
     for (size_t i = 0; i < singles; i++) plan.batch_sizes[plan.batch_count + i] = 1;
     plan.batch_count += singles;
-    for (dg_node **end = plan.nodes + plan.node_count; path; path = path->next) *end++ = path;
+    for (size_t i = 0; i < length; i++) plan.nodes[plan.node_count + i] = path[length - 1 - i];
     plan.node_count += length;
     if (graph->profile) dg_profile_add(graph, "nodes", "schedule", plan.node_count, planner->start);
     return plan;
@@ -305,9 +311,10 @@ dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind) {
     dg_planner planner;
     dg_planner_begin(&planner, graph, kind);
     /* While a node has just one argument in the plan, all the rest comes before it, and it needs no group. */
-    dg_node *path = NULL, *node = belongs(kind, root->flags) ? root : NULL;
-    uint32_t kept_flags = kind == DG_PLAN_FORWARD ? UINT32_MAX : ~(uint32_t)DG_NODE_SHARED;
-    size_t length = 0;
+    enum { SHORT_PATH = 64 };
+    dg_node *short_path[SHORT_PATH], **path = short_path, *node = belongs(kind, root->flags) ? root : NULL;
+    uint32_t stale_flags = kind == DG_PLAN_FORWARD ? 0 : DG_NODE_SHARED;
+    size_t length = 0, capacity = SHORT_PATH;
     for (; node; length++) {
         prefetch_earlier(node);
         dg_node *only = NULL;
@@ -320,9 +327,14 @@ dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind) {
         }
         if (count > 1) break;
         if (!admit(&planner, node, flags)) return (dg_plan){0};
-        node->flags &= kept_flags;
-        node->next = path;
-        path = node;
+        if (node->flags & stale_flags) node->flags &= ~stale_flags;
+        if (length == capacity) {
+            dg_node **longer =
+                dg_queue_scratch(&graph->queue, DG_RECORDS, (capacity *= 4) * sizeof(dg_node *));
+            if (!longer) return (dg_plan){0};
+            path = memcpy(longer, path, length * sizeof(dg_node *));
+        }
+        path[length] = node;
         node = only;
     }
     if (node) dg_planner_add(&planner, node);

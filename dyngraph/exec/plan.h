@@ -40,17 +40,20 @@ dg_plan dg_planner_finish(dg_planner *planner);
 /* All three, for one root. */
 dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind);
 
-/* A large batch's records lie far apart and beyond L2, so its first loop asks for them a few nodes ahead: the
- * node's own, and then, once that has come, its arguments'. */
+enum { DG_RECORD_LEAD = 8 };
+
+/* Takes an integer, since the address may be a guess. */
 static inline void dg_prefetch_record(uintptr_t address) {
     enum { LINE = 64 };
     for (uintptr_t offset = 0; offset < sizeof(dg_node) + LINE / 2; offset += LINE)
         __builtin_prefetch((const void *)(address + offset)); // NOLINT(performance-no-int-to-ptr)
 }
 
+/* A large batch's records lie far apart and beyond L2, so its first loop asks for them a few nodes ahead: the
+ * node's own, and then, once that has come, its arguments'. */
 static inline void dg_prefetch_ahead(dg_node *const *nodes, size_t at, size_t count) {
-    enum { NODE_LEAD = 8, ARGUMENT_LEAD = 3, MOST_ARGUMENTS = 5 };
-    if (at + NODE_LEAD < count) dg_prefetch_record((uintptr_t)nodes[at + NODE_LEAD]);
+    enum { ARGUMENT_LEAD = 3, MOST_ARGUMENTS = 5 };
+    if (at + DG_RECORD_LEAD < count) dg_prefetch_record((uintptr_t)nodes[at + DG_RECORD_LEAD]);
     if (at + ARGUMENT_LEAD >= count) return;
     const dg_node *node = nodes[at + ARGUMENT_LEAD];
     for (uint32_t i = 0; i < node->arg_count && i < MOST_ARGUMENTS; i++)

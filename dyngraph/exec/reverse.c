@@ -64,6 +64,7 @@ __attribute__((always_inline)) static inline bool reach(reversal *state, dg_node
 __attribute__((always_inline)) static inline bool reach_arguments(reversal *state, dg_node *node) {
     uint32_t flags = 0;
     for (uint32_t i = 0, count = node->arg_count; i < count; i++) {
+
         dg_node *arg = node->args[i];
         flags |= arg->flags;
         if (!reach(state, arg)) return false;
@@ -128,6 +129,7 @@ bool dg_pass_run(dg_pass *pass, const dg_plan *plan) {
     dg_node **nodes = plan->nodes + plan->node_count;
     for (const uint32_t *size = plan->batch_sizes + plan->batch_count; size != plan->batch_sizes;) {
         nodes -= *--size;
+        if (nodes - plan->nodes >= DG_RECORD_LEAD) dg_prefetch_record((uintptr_t)nodes[-DG_RECORD_LEAD]);
         double start = plain ? 0 : dg_profile_clock(graph);
         if (!(*size == 1 ? prepare(&state, &batch, nodes, 1) : prepare(&state, &batch, nodes, *size)))
             return false;
