@@ -11,9 +11,10 @@ static bool compute_carried(dg_graph *graph) {
     if (!pool) return true;
     dg_planner planner;
     dg_planner_begin(&planner, graph, DG_PLAN_FORWARD);
+    planner.lenient = true;
     for (; pool; pool = pool->next)
         for (dg_note *note = pool->carried; note; note = note->next) dg_planner_add(&planner, note->node);
-    if (!planner.refused) dg_queue_take_error(&graph->queue, NULL);
+
     dg_plan plan = dg_planner_finish(&planner);
     plan.keeps_values = true;
     if (!dg_run_plan(graph, &plan)) return false;

@@ -116,14 +116,23 @@ static void wait_on(dg_node *node, dg_node *argument) {
     argument->waiters = node;
 }
 
+static bool can_be_computed(const dg_planner *planner, const dg_node *node) {
+    dg_queue *queue = &planner->graph->queue;
+    bool forgives = planner->lenient && dg_queue_ok(queue);
+    if (dg_check_arguments(planner->graph, node,
+                           node->flags & DG_NODE_DROPPED ? "computed again" : "computed"))
+        return true;
+    if (forgives) dg_queue_take_error(queue, NULL);
+    return false;
+}
+
 /* Whether the node can have a place in the plan, given the flags of its arguments together. */
 static inline bool admit(dg_planner *planner, dg_node *node, uint32_t argument_flags) {
     if (node->flags & DG_NODE_COMPUTED || planner->kind == DG_PLAN_BACKWARD_ONLY)
         return planner->has_computed = true;
     if (argument_flags & DG_NODE_TRANSIENT) dg_await_arguments(node);
     return (!(argument_flags & DG_NODE_GONE) && node->built_at == planner->now) ||
-           dg_check_arguments(planner->graph, node,
-                              node->flags & DG_NODE_DROPPED ? "computed again" : "computed");
+           can_be_computed(planner, node);
 }
 
 /* Takes in a node whose arguments have all been visited. */
@@ -151,10 +160,7 @@ static void enrol(dg_planner *planner, dg_node *node) {
     const dg_node *upstream = deepest ? deepest->group->upstream : NULL;
     if (node->arg_count && node->args[0]->flags & DG_NODE_PARAMETER) upstream = node->args[0];
     dg_group *group = node->group = group_of(planner, node, upstream);
-    if (!group) {
-        planner->refused = true;
-        return;
-    }
+    if (!group) return;
     if (node->depth > group->rank >> 32) group->rank = (uint64_t)node->depth << 32 | (uint32_t)group->rank;
     planner->node_count++;
     if (deepest)

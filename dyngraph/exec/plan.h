@@ -27,7 +27,7 @@ typedef struct {
     double start;
     dg_plan_kind kind;
     bool has_computed;
-    bool refused; /* Whether nodes were left out for want of memory. */
+    bool lenient; /* Leaves out what can never be computed without failing. */
     size_t node_count, group_count;
     struct dg_group *groups, **buckets, *first_buckets[DG_PLANNER_FIRST_BUCKETS];
     size_t bucket_count;

@@ -1,7 +1,7 @@
 #include "tests/support/fixture.h"
 
 #include <pthread.h>
-#include <string.h>
+#include <stdlib.h>
 
 static void start_counting(void) {
     ASSERT_OK(dg_profile_start(graph, 0));
@@ -165,11 +165,13 @@ START_TEST(many_kinds_of_node_are_scheduled) {
 END_TEST
 
 static void *run_long_chain(void *param) {
+    int length = getenv("DYNGRAPH_TEST_QUICK") ? 20000 : 1000000;
     dg_expr x = dg_parameter(graph, param);
-    for (int i = 0; i < 1000000; i++) x = dg_scale_shift(x, 1, 1);
+    for (int i = 0; i < length; i++) x = dg_scale_shift(x, 1, 1);
     float value = 0;
-    return dg_backward(x, gradients()) == DG_OK && dg_read(x, &value, 1) == DG_OK && value == 1e6F ? param
-                                                                                                   : NULL;
+    return dg_backward(x, gradients()) == DG_OK && dg_read(x, &value, 1) == DG_OK && value == (float)length
+               ? param
+               : NULL;
 }
 
 START_TEST(a_million_nodes_run_on_a_small_stack) {

@@ -206,6 +206,12 @@ static void act(void) {
         update();
 }
 
+static const char *any_strategy(void) {
+    uint32_t count = 0;
+    while (dg_pool_strategy_name(context, count)) count++;
+    return dg_pool_strategy_name(context, below(count));
+}
+
 static void run_program(uint64_t seed, int variant, dg_context *eager) {
     program.seed = seed;
     program.variant = variant;
@@ -217,6 +223,7 @@ static void run_program(uint64_t seed, int variant, dg_context *eager) {
     dg_graph_set_sharing(program.sides[EAGER].graph, false);
     for (int i = 0; i < POOLS; i++) {
         program.pools[i] = dg_graph_pool(program.sides[LAZY].graph, (const char *[]){"a", "b", "c"}[i]);
+        if (below(2)) ck_assert_int_eq(dg_pool_set_strategy(program.pools[i], any_strategy()), DG_OK);
         dg_pool_set_transient(program.pools[i], variant & DROPS && below(2));
     }
     dg_context_trim(context);

@@ -3,9 +3,6 @@
 
 #include <stdlib.h>
 
-/* What a pool takes to list a few free blocks. */
-enum { BOOKKEEPING = 400 };
-
 static dg_pool *use(const char *name, bool transient) {
     dg_pool *pool = dg_graph_pool(graph, name);
     dg_pool_set_transient(pool, transient);
@@ -44,7 +41,7 @@ START_TEST(a_deep_network_holds_three_layers_at_most) {
         x = dg_add(dg_reshape(dg_tanh(dg_linear_apply(&layer, x)), DG_SHAPE(WIDTH)), x);
     size_t records = stats_of(pool).live_bytes;
     ASSERT_OK(try_read(x));
-    ck_assert_uint_le(stats_of(pool).peak_bytes - records, 3 * LAYER_BYTES + BOOKKEEPING);
+    ck_assert_uint_le(stats_of(pool).peak_bytes - records, 3 * LAYER_BYTES);
 }
 END_TEST
 
@@ -57,7 +54,7 @@ START_TEST(a_recurrence_does_not_hold_its_past) {
     for (int t = 0; t < 50; t++) state = dg_lstm_affine_cell(dg_parameter(graph, u), state, gates, 1);
     size_t records = stats_of(pool).live_bytes;
     ASSERT_OK(try_read(state.h));
-    ck_assert_uint_le(stats_of(pool).peak_bytes - records, (256 + 2 * 128) * sizeof(float) + BOOKKEEPING);
+    ck_assert_uint_le(stats_of(pool).peak_bytes - records, (256 + 2 * 128) * sizeof(float));
 }
 END_TEST
 
