@@ -77,18 +77,40 @@ void KERNEL(step)(dg_call *call, const dg_step *step, float *gradient, const int
     flush_end(mode);
 }
 
-/* In double, where no square overflows or underflows. The compiler vectorises the fixed inner loop. */
+/* In double, where no square overflows or underflows. */
+static double exact_squares(const float *x, int64_t n) {
+    double sum = 0;
+    for (int64_t j = 0; j < n; j++) sum += (double)x[j] * x[j];
+    return sum;
+}
+
+/* Short runs are summed in float, and again in double if they come near the ends of its range. */
+static double squares_of_run(const float *x, int64_t n) {
+    enum { SUMS = 4 };
+    vec sums[SUMS] = {0};
+    int64_t at = 0;
+    for (; at + SUMS * LANES <= n; at += SUMS * LANES) UNROLL for (int64_t s = 0; s < SUMS; s++) {
+            vec v = v_load(x + at + s * LANES);
+            sums[s] = v_fma(v, v, sums[s]);
+        }
+    EACH_VECTOR(n - at, {
+        vec v = v_get(x + at + j, count);
+        sums[0] = v_fma(v, v, sums[0]);
+    });
+    float sum = v_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    if (sum > 1e-25F && sum <= FLT_MAX) return sum;
+    uvec any = {0};
+    EACH_VECTOR(n, any |= (uvec)v_get(x + j, count));
+    return v_bits(v_equal((vec)any, v_zero())) == v_bits(v_equal(v_zero(), v_zero())) ? 0
+                                                                                      : exact_squares(x, n);
+}
+
 void KERNEL(sum_squares)(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n) {
-    enum { SUMS = 4 * LANES };
-    double sums[SUMS] = {0}, rest = 0;
+    enum { RUN = 512 };
+    double sum = 0;
     for (int64_t i = 0; i < m; i++) {
-        const float *row = x[i];
         prefetch_row(x, i + ROW_LEAD, m, n);
-        int64_t j = 0;
-        for (; j + SUMS <= n; j += SUMS)
-            UNROLL for (int s = 0; s < SUMS; s++) sums[s] += (double)row[j + s] * row[j + s];
-        for (; j < n; j++) rest += (double)row[j] * row[j];
+        for (int64_t at = 0; at < n; at += RUN) sum += squares_of_run(x[i] + at, smaller(RUN, n - at));
     }
-    for (int s = 0; s < SUMS; s++) rest += sums[s];
-    *total += rest;
+    *total += sum;
 }
