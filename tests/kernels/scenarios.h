@@ -13,6 +13,8 @@
     X(refused_workspace, 4) X(gemm, 60)                                                                      \
     X(softmax, 80) X(softmax_loss, 80) X(softmax_known_values, 1) X(top_k, 120)                              \
     X(cell, 80) X(attend, 60)                                                                                \
+    X(normalise, 50) X(extreme, 60) X(restore_order, 20) X(scan, 16) X(support, 20) X(invert, 12)            \
+    X(convolve, 48) X(pool, 24)                                                                              \
     X(step, 60) X(sum_squares, 30)
 // clang-format on
 
