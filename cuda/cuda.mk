@@ -6,7 +6,7 @@ NVCC ?= $(firstword $(shell command -v nvcc) $(wildcard /usr/local/cuda/bin/nvcc
 CUDA_HOME ?= $(abspath $(dir $(realpath $(NVCC)))..)
 # Code for 8.0 also runs on 8.6 and 8.9. The driver compiles the last one's PTX for newer GPUs.
 CUDA_ARCHS ?= 75 80 90
-CUDA_LIBS ?= -lcublas
+CUDA_LIBS ?= -lcublas -lcudnn
 CUDA_SOURCES := $(sort $(wildcard cuda/*.cu))
 CUDA_OBJECTS := $(CUDA_SOURCES:%.cu=$(BUILD)/obj/%.o)
 CUDA_PLUGIN := $(BUILD)/libdyngraph-cuda.so

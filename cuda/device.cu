@@ -127,6 +127,7 @@ bool owns(void *opaque, const void *pointer) {
 static void destroy(Stream *stream) {
     Device &device = *stream->device;
     if (stream->blas && cublasDestroy(stream->blas) != CUBLAS_STATUS_SUCCESS) note(device, cudaErrorUnknown);
+    if (stream->dnn && cudnnDestroy(stream->dnn) != CUDNN_STATUS_SUCCESS) note(device, cudaErrorUnknown);
     if (stream->staging.memory) note(device, cudaFreeHost(stream->staging.memory));
     for (cudaEvent_t event : stream->staging.emptied)
         if (event) note(device, cudaEventDestroy(event));

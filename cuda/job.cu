@@ -38,6 +38,11 @@ bool Job::check(cublasStatus_t status, const char *action) {
     return ok();
 }
 
+bool Job::check(cudnnStatus_t status, const char *action) {
+    if (status != CUDNN_STATUS_SUCCESS) report(call, action, cudnnGetErrorString(status));
+    return ok();
+}
+
 void *Job::workspace_bytes(size_t bytes) {
     void *memory = ok() ? call->workspace(call, bytes) : nullptr;
     if (!memory) refused = true;
@@ -94,6 +99,21 @@ cublasHandle_t Job::blas() {
         return stream.blas = handle;
     check(cublasDestroy(handle), "stopping cuBLAS");
     return nullptr;
+}
+
+cudnnHandle_t Job::dnn() {
+    if (!send()) return nullptr;
+    if (stream.dnn) return stream.dnn;
+    cudnnHandle_t handle = nullptr;
+    if (!check(cudnnCreate(&handle), "starting cuDNN")) return nullptr;
+    if (check(cudnnSetStream(handle, stream.handle), "starting cuDNN")) return stream.dnn = handle;
+    check(cudnnDestroy(handle), "stopping cuDNN");
+    return nullptr;
+}
+
+/* The job selects the device and orders the stream, as for work of our own. */
+void *native_stream(dg_call *call) {
+    return Job(call).stream.handle;
 }
 
 } // namespace dg

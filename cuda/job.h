@@ -44,6 +44,7 @@ class Job {
     }
     bool check(cudaError_t status, const char *action);
     bool check(cublasStatus_t status, const char *action);
+    bool check(cudnnStatus_t status, const char *action);
 
     /* Device memory that lasts for the batch; NULL unless ok(). */
     template <class T>
@@ -72,8 +73,9 @@ class Job {
         config.stream = stream.handle;
         check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
     }
-    /* The stream's handle; NULL unless ok(). */
+    /* The stream's handles; NULL unless ok(). */
     cublasHandle_t blas();
+    cudnnHandle_t dnn();
 
     /* Copies `from` into pinned memory, bound for `to`. */
     void stage(void *to, const void *from, size_t bytes);

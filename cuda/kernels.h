@@ -12,11 +12,14 @@
     X(open) X(close) X(acquire) X(release) X(acquire_in_order) X(release_in_order)               \
     X(fence) X(owns)                                                                             \
     X(stream_new) X(stream_free) X(barrier) X(upload) X(download)                                \
+    X(native_stream)                                                                             \
     X(fill) X(copy) X(accumulate) X(strided) X(noise)                                            \
     X(unary) X(unary_gradient) X(binary) X(binary_gradient)                                      \
     X(product) X(product_input_gradient) X(product_weight_gradient) X(gemm)                      \
     X(softmax) X(softmax_gradient) X(softmax_loss) X(softmax_loss_gradient) X(top_k)             \
     X(cell) X(cell_gradient) X(attend) X(attend_gradient)                                        \
+    X(normalise) X(normalise_gradient) X(extreme) X(scatter) X(restore_order) X(scan)            \
+    X(support) X(invert) X(convolve) X(convolve_gradient) X(pool) X(pool_gradient)               \
     X(sum_squares) X(step) X(commit_workspace)
 // clang-format on
 

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cublas_v2.h>
 #include <cuda_runtime.h>
+#include <cudnn.h>
 #include <mutex>
 
 namespace dg {
@@ -49,6 +50,7 @@ struct Stream {
     Stream *next;
     cudaStream_t handle;
     cublasHandle_t blas; /* Made on first use. One to a stream keeps cuBLAS reproducible. */
+    cudnnHandle_t dnn;   /* Likewise. */
     cudaEvent_t reached; /* Recorded by other streams' barriers. */
     uint64_t barriers_obeyed;
     std::atomic<bool> worked_since_barrier;

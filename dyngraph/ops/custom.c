@@ -62,8 +62,8 @@ static void run_one(dg_batch *batch, const dg_node *node) {
     for (uint32_t i = 0; inputs && i < node->arg_count; i++)
         inputs[i] = input_tensor(batch, node->args[i], staged);
     dg_custom_call call = {inputs, node->arg_count, output_tensor(batch, node, staged), NULL};
-    if (!dg_queue_ok(batch->queue)) return;
     if (!staged && batch->backend->native_stream) call.stream = batch->backend->native_stream(batch->call);
+    if (!dg_queue_ok(batch->queue)) return;
     dg_error error = {DG_OK, "it gave no reason"};
     dg_status status = (batch->pass ? custom->callbacks.backward
                                     : custom->callbacks.forward)(custom->cleanup.closure, &call, &error);

@@ -29,7 +29,7 @@ dg_expr dg_cross_entropy_smoothed(dg_expr logits, const int32_t *labels, int64_t
         dg_greater(logits, dg_constant(op.graph, DG_SHAPE(dg_last_dim(&op.args[0]->shape)), -INFINITY));
     dg_expr mean =
         dg_divide(dg_sum_axis(dg_keep_if(log_p, open), -1), dg_clamp(dg_sum_axis(open, -1), 1, INFINITY));
-    dg_expr labelled = dg_reshape(dg_pick_labels(log_p, labels), dg_expr_shape(mean));
+    dg_expr labelled = dg_pick(dg_pick_labels(log_p, labels), -1, 0);
     return dg_composed(
         &op, dg_add(dg_scale_shift(labelled, smoothing - 1, 0), dg_scale_shift(mean, -smoothing, 0)));
 }

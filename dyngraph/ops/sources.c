@@ -70,7 +70,7 @@ dg_expr dg_input_borrowed(dg_graph *graph, dg_shape shape, const float *values) 
 dg_expr dg_transfer(dg_graph *graph, dg_expr x) {
     if (!graph) return DG_NONE;
     dg_graph *source = dg_expr_graph(x);
-    if (!source) return dg_reject_handle(graph, "transfer", x);
+    if (!source || (source == graph && !dg_node_of(x))) return dg_reject_handle(graph, "transfer", x);
     dg_shape shape = dg_expr_shape(x);
     size_t count = dg_node_of(x) ? (size_t)dg_shape_count(shape) : 1;
     float *values = dg_pool_alloc(graph->current, count * sizeof *values);

@@ -16,6 +16,11 @@ static dg_expr both_results(dg_lstm_state state) {
     return dg_expr_status(state.h) == DG_OK ? dg_concat(EXPRS(state.h, state.c), 0) : state.h;
 }
 
+static dg_expr two_steps(dg_expr u, dg_expr gates) {
+    dg_lstm_state state = dg_lstm_affine_cell(u, dg_lstm_cell(gates, DG_NONE, 1), gates, 1);
+    return both_results(dg_lstm_affine_cell(u, state, gates, 1));
+}
+
 static dg_expr borrowed(void) {
     return (fixture_is_on_cpu() ? dg_input_borrowed : dg_input)(graph, DG_SHAPE(3), numbers);
 }
@@ -148,7 +153,7 @@ static dg_expr ragged_crf_loss(const dg_expr *x) {
     X(softmax_axis, , dg_softmax_axis(x[0], 0), "3,2,2", {"*3,2,2"})                                         \
     X(log_softmax_axis, , dg_log_softmax_axis(x[0], 1), "2,3,2", {"*2,3,2"})                                 \
     X(restricted_log_softmax, , dg_exp(dg_restricted_log_softmax(x[0], INDICES(3, 0, 1))), "2,5", {"*2,5"})  \
-    X(sparsemax, , dg_sparsemax(x[0]), "2,5", {"*2,5"})                                                      \
+    X(sparsemax, , dg_sparsemax(x[0]), "2,4", {"*2,4"})                                                      \
     X(sparsemax_loss, , dg_sparsemax_loss(x[0], INDICES(1, 3)), "2", {"*2,5"})                               \
     X(constrained_softmax, , dg_constrained_softmax(dg_scale_shift(x[0], 6, 0), x[1]), "2,4", {"*2,4", "2,4"}, \
       .domain = PROBABILITIES, .nested = true)                                                               \
@@ -187,6 +192,10 @@ static dg_expr ragged_crf_loss(const dg_expr *x) {
     X(lstm_cell, , both_results(dg_lstm_cell(x[0], x[1], 1)), "18", {"36", "*9"})                            \
     X(lstm_affine_cell, , both_results(dg_lstm_affine_cell(x[0], (dg_lstm_state){x[1], x[2]}, x[3], 1)), "6", \
       {"12,3", "*3", "3", "*12"})                                                                            \
+    X(lstm_affine_cell, two_steps, two_steps(x[0], dg_tanh(x[1])), "6", {"12,3", "*12"}, .nested = true)     \
+    X(lstm_affine_cell, own_gates,                                                                           \
+      both_results(dg_lstm_affine_cell(x[0], dg_lstm_cell(x[1], DG_NONE, 1), dg_tanh(x[2]), 1)), "6",        \
+      {"12,3", "*12", "*12"}, .nested = true)                                                                \
     X(tree_lstm_cell, leaf, both_results(dg_tree_lstm_cell(x[0], NULL, NULL, 0)), "6", {"*9"})               \
     X(tree_lstm_cell, , both_results(dg_tree_lstm_cell(x[0], x + 1, x + 3, 2)), "6",                         \
       {"*9", "3", "*3", "*3", "3"})                                                                          \

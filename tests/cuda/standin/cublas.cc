@@ -40,13 +40,6 @@ const char *fault_in(const Operand &x) {
     return nullptr;
 }
 
-/* TF32 keeps ten bits of the fraction. */
-float as_tf32(float x) {
-    unsigned bits = (__float_as_uint(x) + 0x1000) & ~0x1fffU;
-    if (std::isfinite(x)) memcpy(&x, &bits, sizeof x);
-    return x;
-}
-
 /* A dense copy of op(x), so that the inner loop vectorises. */
 std::vector<float> dense(const Operand &x, int64_t rows, int64_t columns, bool tf32) {
     std::vector<float> copy(size_t(rows * columns));

@@ -44,6 +44,13 @@ cudaError_t check_stream(cudaStream_t stream);
 cudaError_t enqueue(cudaStream_t stream, std::function<void()> work);
 cudaError_t wait_for_device();
 
+/* TF32 keeps ten bits of the fraction. */
+inline float as_tf32(float x) {
+    unsigned bits = (__float_as_uint(x) + 0x1000) & ~0x1fffU;
+    if (std::isfinite(x)) memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
 } // namespace standin
 
 #endif
