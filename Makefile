@@ -96,14 +96,12 @@ $(filter $(BUILD)/tests/cli/% $(BUILD)/tests/models/%,$(TEST_PROGRAMS)): | $(BUI
 
 EXAMPLES := $(patsubst %.c,$(BUILD)/%,$(call sources,examples))
 SUITES += $(TEST_PROGRAMS) $(sort $(wildcard tests/*/test_*.py tests/*/test_*.sh)) $(EXAMPLES)
-include tests/conformance/conformance.mk
-
 # The suites whose path holds a word of ONLY and no word of EXCEPT.
 suites_matching = $(foreach suite,$(SUITES),\
 	$(if $(strip $(foreach word,$(1),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite)))
 CHOSEN_SUITES = $(filter-out $(call suites_matching,$(EXCEPT)),$(if $(ONLY),$(call suites_matching,$(ONLY)),$(SUITES)))
 
-include cuda/cuda.mk tests/cuda/cuda.mk
+include cuda/cuda.mk tests/cuda/cuda.mk tests/conformance/conformance.mk
 
 # The second expansion sees the suites that later lines add. Scripts may use anything that `all` builds.
 .SECONDEXPANSION:

@@ -5,3 +5,9 @@
 export CK_FORK=no DYNGRAPH_TEST_QUICK=1 OPENBLAS_NUM_THREADS=1
 make test EXCEPT='.py .sh tests/cli/ tests/models/ tests/kernels/' TEST_WRAPPER="valgrind --quiet --error-exitcode=99 \
     --leak-check=full --show-leak-kinds=all --errors-for-leak-kinds=all"
+
+# Merely loading the library must leave nothing behind.
+make "$BUILD/libdyngraph.so"
+echo 'int main(void) { return 0; }' |
+    cc -x c - -o "$WORK/idle" -Wl,--no-as-needed -L"$BUILD" -Wl,-rpath,"$(realpath "$BUILD")" -ldyngraph
+valgrind --quiet --error-exitcode=99 --leak-check=full --show-leak-kinds=all --errors-for-leak-kinds=all "$WORK/idle"

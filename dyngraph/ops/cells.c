@@ -1,5 +1,5 @@
 /* Fused LSTM cells. The node is h; c follows it in memory, and a view exposes it. */
-#include "dyngraph/ops/op.h"
+#include "dyngraph/ops/compose.h"
 
 /* The arguments are the recurrent weight and h if there is a product, the gates, any separate forget gates,
  * and then the previous cells. This is the key. */
@@ -234,7 +234,11 @@ dg_lstm_state dg_lstm_affine_cell(dg_expr u, dg_lstm_state state, dg_expr gates,
     args[PRODUCT_GATES] = dg_take(&call, gates);
     if (state.c.pool) args[PRODUCT_GATES + 1] = dg_take(&call, state.c);
     if (call.failed) return both(call.failure);
-    if (!can_fuse(args)) return dg_lstm_cell(dg_affine(u, state.h, gates), state.c, forget_bias);
+    if (!can_fuse(args)) {
+        dg_composite op = dg_compose_in(call.graph, call.name);
+        state = dg_lstm_cell(dg_affine(u, state.h, gates), state.c, forget_bias);
+        return (dg_lstm_state){dg_composed(&op, state.h), state.c};
+    }
     return cell(&call, &lstm_affine_op, args,
                 (cell_kind){forget_bias, state.c.pool != NULL, FORGET_IN_GATES | HAS_PRODUCT});
 }

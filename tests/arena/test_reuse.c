@@ -2,6 +2,7 @@
 #include "arena/host.h"
 #include "arena/poison.h"
 #include "tests/arena/fixture.h"
+#include "tests/support/resident.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -155,15 +156,6 @@ START_TEST(making_and_freeing_pools_stops_allocating) {
     ck_assert_uint_eq(stats().system_allocations, after_first);
 }
 END_TEST
-
-static size_t resident_bytes(void) {
-    char line[128], *second;
-    FILE *file = fopen("/proc/self/statm", "r");
-    ck_assert(file && fgets(line, sizeof line, file));
-    (void)fclose(file);
-    (void)strtoul(line, &second, 10);
-    return strtoul(second, NULL, 10) * (size_t)sysconf(_SC_PAGESIZE);
-}
 
 START_TEST(trim_lowers_resident_memory_and_later_chunks_are_small) {
     size_t reserved = stats().reserved;

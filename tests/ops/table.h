@@ -1,5 +1,5 @@
 /* Every public op, with one or more examples. The suites beside this run all that they can over the whole
- * table, and test_table.c fails if an op of ops.h is missing from it. */
+ * table, and test_coverage.c fails if an op of ops.h is missing from it. */
 #ifndef DG_TESTS_OPS_TABLE_H
 #define DG_TESTS_OPS_TABLE_H
 
@@ -25,6 +25,9 @@ typedef struct {
 
 extern const op_example op_table[];
 extern const int op_table_size;
+
+#define EACH_EXAMPLE(example)                                                                                \
+    for (const op_example *example = op_table; example < op_table + op_table_size; example++)
 
 /* The example's inputs have two parameters each: its two examples, or its own and its twin's. */
 typedef enum { ALONE, SECOND, MINIBATCH } input_choice;

@@ -125,6 +125,29 @@ START_TEST(a_call_that_fails_releases_before_it_returns) {
 }
 END_TEST
 
+typedef struct {
+    const float *value;
+    void *stream;
+} sighting;
+
+/* Notes where the callback's operands are, and touches none of them. */
+static dg_status note_call(void *closure, const dg_custom_call *call,
+                           __attribute__((unused)) dg_error *error) {
+    *(sighting *)closure = (sighting){call->inputs[0].value, call->stream};
+    return DG_OK;
+}
+
+START_TEST(an_op_on_the_device_gets_its_memory_and_stream) {
+    sighting seen = {0};
+    dg_expr x = VECTOR(4, 5);
+    dg_expr y =
+        dg_custom(graph, DG_CUSTOM_OP(.forward = note_call, .on_device = true), &seen, &x, 1, DG_SCALAR);
+    ASSERT_OK(dg_forward(&y, 1));
+    ck_assert(fixture_is_on_cpu() == !seen.stream);
+    ASSERT_VALUE(dg_input_borrowed(graph, DG_SHAPE(2), seen.value), 4, 5);
+}
+END_TEST
+
 static dg_expr noisy_loss(dg_graph *own, void *backward_factor) {
     dg_expr a = dg_parameter(own, dg_model_at(model, 0)), b = dg_parameter(own, dg_model_at(model, 1));
     dg_expr y = custom_product(own, b, b, new_product(1, *(float *)backward_factor, false));
@@ -154,6 +177,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, a_failing_callback_is_named_and_changes_no_gradient);
     tcase_add_test(tests, closures_are_released_once_at_the_clear);
     tcase_add_loop_test(tests, a_call_that_fails_releases_before_it_returns, 0, 2);
+    tcase_add_test(tests, an_op_on_the_device_gets_its_memory_and_stream);
     tcase_add_test(tests, the_checker_finds_a_wrong_backward_and_restores_the_model);
     return "ops/custom";
 }

@@ -1,5 +1,6 @@
 /* Every op's gradient against finite differences: alone, on a minibatch, and batched with a twin. */
 #include "tests/ops/table.h"
+#include "tests/support/fixture.h"
 
 #include <math.h>
 

@@ -1,52 +1,14 @@
-/* What must hold for every op of the table, and that the table and the manual have them all. */
+/* What must hold for every op of the table. */
 #include "tests/ops/table.h"
-#include "tests/support/scratch.h"
+#include "tests/support/fixture.h"
 
 #include <math.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-
-#define EACH_EXAMPLE(example)                                                                                \
-    for (const op_example *example = op_table; example < op_table + op_table_size; example++)
 
 static void start(const op_example *example, bool checking) {
     reopen_fixture(0, checking);
     add_example_inputs(example);
 }
-
-static bool is_in_table(const char *name) {
-    EACH_EXAMPLE(example) if (strcmp(example->op, name) == 0) return true;
-    return false;
-}
-
-/* A row of the manual names its ops in its first cell, and gives their shapes in the second. */
-static bool has_shape_rule(const char *manual, const char *name) {
-    char quoted[96];
-    size_t length = (size_t)snprintf(quoted, sizeof quoted, "`dg_%s", name);
-    for (const char *row = manual; (row = strstr(row, "\n| ")); row++) {
-        const char *rule = strchr(row + 2, '|');
-        for (const char *at = row; (at = strstr(at, quoted)) && at < rule; at++)
-            if (strchr("`(", at[length]) && rule[1 + strspn(rule + 1, " ")] != '|') return true;
-    }
-    return false;
-}
-
-START_TEST(every_public_op_is_in_the_table_and_the_manual) {
-    char *header = read_file("dyngraph/include/dyngraph/ops.h", NULL),
-         *manual = read_file("docs/ops.md", NULL);
-    int declared = 0;
-    for (const char *at = header; (at = strstr(at, "\nDG_API ")); at++, declared++) {
-        char name[64];
-        ck_assert_int_eq(sscanf(at, " DG_API %*s dg_%63[a-z0-9_]", name), 1);
-        ck_assert_msg(is_in_table(name), "dg_%s has no example in tests/ops/table.c", name);
-        ck_assert_msg(has_shape_rule(manual, name), "dg_%s has no shape rule in docs/ops.md", name);
-    }
-    ck_assert_int_gt(declared, 100);
-    free(header);
-    free(manual);
-}
-END_TEST
 
 static size_t read_all(dg_expr y, float *values) {
     size_t count = (size_t)dg_shape_count(dg_expr_shape(y));
@@ -117,9 +79,11 @@ static bool try_operand(const op_example *example, int index, dg_expr operand) {
     bool taken = dg_expr_status(y) == DG_OK;
     if (taken) ASSERT_OK(dg_backward(dg_sum_elements(y), gradients()));
     const char *message = dg_graph_error(graph)->message;
-    size_t length = strlen(example->op);
+    /* A batch form may go by the name of the single one. */
+    size_t length = strcspn(message, ":");
     ck_assert_msg(taken || example->nested ||
-                      (strncmp(message, example->op, length) == 0 && message[length] == ':'),
+                      (strncmp(message, example->op, length) == 0 &&
+                       (!example->op[length] || strcmp(example->op + length, "_batch") == 0)),
                   "%s %s is refused with \"%s\"", example->op, example->variant, message);
     dg_graph_clear(graph);
     return taken;
@@ -168,7 +132,6 @@ END_TEST
 
 const char *add_tests(TCase *tests) {
     use_fixture(tests);
-    tcase_add_test(tests, every_public_op_is_in_the_table_and_the_manual);
     tcase_add_test(tests, results_have_their_shapes_and_minibatches_their_examples);
     tcase_add_test(tests, dropped_values_come_back_the_same);
     tcase_add_test(tests, bad_operands_are_refused_in_the_name_of_the_op);
