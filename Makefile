@@ -72,7 +72,7 @@ $(BUILD)/%.a:
 $(BUILD)/libdyngraph.so: $(CORE_OBJECTS)
 	$(LINK) -shared -Wl,--no-undefined $^ $(CORE_LIBS) -o $@
 
-$(BUILD)/dyngraph: $(call objects,$(call sources,dyngraph/cli)) $(PROGRAM_ARCHIVES)
+$(BUILD)/dyngraph: $(call objects,$(call sources,dyngraph/cli dyngraph/cli/*)) $(PROGRAM_ARCHIVES)
 	$(LINK) $^ $(TEXT_LIBS) $(CORE_LIBS) -o $@
 
 $(BUILD)/bench-ours: $(call objects,$(call sources,bench/ours)) $(PROGRAM_ARCHIVES)

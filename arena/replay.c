@@ -3,40 +3,25 @@
 #include "arena/trace.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum { TOUCH_STRIDE = 4096 };
-
-typedef struct {
-    dg_arena_pool *pool;
-    bool ends_steps;
-} replayed_pool;
 
 typedef struct {
     const dg_decoded_trace *trace;
     const dg_replay_options *options;
     dg_arena *arena;
-    const char *step_name;
-    replayed_pool *pools;
+    dg_arena_pool **pools;
     void **slots;
 } replay;
 
-static const char *busiest_name(const dg_decoded_trace *trace) {
-    const dg_traced_pool *busiest = trace->pools;
-    for (uint32_t i = 1; i < trace->pool_count; i++)
-        if (trace->pools[i].cleared > busiest->cleared) busiest = &trace->pools[i];
-    return busiest ? busiest->name : "";
-}
-
 static bool open_pool(const replay *run, uint32_t number, dg_refusal *refusal) {
     dg_arena_pool_options options = {.name = run->trace->pools[number].name, .owner = run->options->owner};
-    run->pools[number] = (replayed_pool){dg_arena_pool_new(run->arena, &options, refusal),
-                                         strcmp(options.name, run->step_name) == 0};
-    return run->pools[number].pool != NULL;
+    run->pools[number] = dg_arena_pool_new(run->arena, &options, refusal);
+    return run->pools[number] != NULL;
 }
 
 static bool make_block(const replay *run, const dg_event *event, dg_space space, dg_refusal *refusal) {
-    volatile char *block = dg_arena_alloc(run->pools[event->pool].pool, space, event->bytes, refusal);
+    volatile char *block = dg_arena_alloc(run->pools[event->pool], space, event->bytes, refusal);
     if (!block) return false;
     run->slots[event->slot] = (void *)block;
     if (space == DG_VALUES && !run->options->touch) return true;
@@ -46,33 +31,30 @@ static bool make_block(const replay *run, const dg_event *event, dg_space space,
 }
 
 static bool play(const replay *run, const dg_event *event, dg_refusal *refusal) {
-    replayed_pool *in = &run->pools[event->pool];
+    dg_arena_pool **pool = &run->pools[event->pool];
     switch (event->kind) {
     case DG_EVENT_OPEN: return open_pool(run, event->pool, refusal);
     case DG_EVENT_RECORD: return make_block(run, event, DG_RECORDS, refusal);
     case DG_EVENT_VALUE: return make_block(run, event, DG_VALUES, refusal);
-    case DG_EVENT_RELEASE: dg_arena_release(in->pool, run->slots[event->slot], event->bytes); return true;
-    case DG_EVENT_SHRINK: dg_arena_pool_shrink(in->pool); return true;
-    case DG_EVENT_CLEAR: dg_arena_pool_clear(in->pool); break;
-    default: dg_arena_pool_free(in->pool); in->pool = NULL;
+    case DG_EVENT_RELEASE: dg_arena_release(*pool, run->slots[event->slot], event->bytes); return true;
+    case DG_EVENT_SHRINK: dg_arena_pool_shrink(*pool); return true;
+    case DG_EVENT_CLEAR: dg_arena_pool_clear(*pool); break;
+    default: dg_arena_pool_free(*pool); *pool = NULL;
     }
-    if (in->ends_steps && event->bytes && run->options->after_step)
-        run->options->after_step(run->options->closure);
+    if (event->ends_step && run->options->after_step) run->options->after_step(run->options->closure);
     return true;
 }
 
 bool dg_trace_run(const dg_decoded_trace *trace, dg_arena *arena, const dg_replay_options *options,
                   dg_refusal *refusal) {
-    replay run = {trace,
-                  options,
-                  arena,
-                  busiest_name(trace),
-                  calloc(trace->pool_count + 1, sizeof *run.pools),
+    replay run = {trace, options, arena,
+
+                  calloc(trace->pool_count + 1, sizeof(dg_arena_pool *)),
                   calloc(trace->slot_count + 1, sizeof *run.slots)};
     bool sound = run.pools && run.slots;
     if (!sound) dg_refuse(refusal, "there is no memory to replay the trace");
     for (uint32_t i = 0; sound && i < trace->event_count; i++) sound = play(&run, &trace->events[i], refusal);
-    for (uint32_t i = 0; run.pools && i < trace->pool_count; i++) dg_arena_pool_free(run.pools[i].pool);
+    for (uint32_t i = 0; run.pools && i < trace->pool_count; i++) dg_arena_pool_free(run.pools[i]);
     free(run.pools);
     free(run.slots);
     return sound;

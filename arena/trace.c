@@ -20,7 +20,7 @@ typedef struct {
     const unsigned char *at, *end;
     const char *fault;
     bool out_of_memory;
-    uint64_t address, live;
+    uint64_t address, live, values;
     size_t event_room, pool_room, place_room, place_count, slot_room;
     place *places;
     uint32_t *slot_free_at; /* For each slot, the event that released it last. */
@@ -108,10 +108,11 @@ static bool take_size(decoder *in, dg_event *event) {
 static bool add_block(decoder *in, dg_event *event, dg_traced_pool *pool) {
     if (!take_size(in, event)) return false;
     dg_decoded_trace *trace = in->trace;
-    pool->peak = dg_size_max(pool->peak, pool->live += event->bytes);
-    trace->largest_pool = dg_size_max(trace->largest_pool, pool->peak);
+    pool->live += event->bytes;
     trace->peak_live = dg_size_max(trace->peak_live, in->live += event->bytes);
     if (event->kind == DG_EVENT_RECORD) return true;
+    trace->largest_pool = dg_size_max(trace->largest_pool, pool->values += event->bytes);
+    trace->peak_values = dg_size_max(trace->peak_values, in->values += event->bytes);
     place *found = take_place(in);
     if (found) found->made_at = trace->event_count + 1;
     return found != NULL;
@@ -144,6 +145,8 @@ static bool release_block(decoder *in, dg_event *event, dg_traced_pool *pool) {
     found->made_at = 0;
     pool->live -= event->bytes;
     in->live -= event->bytes;
+    pool->values -= event->bytes;
+    in->values -= event->bytes;
     return true;
 }
 
@@ -156,7 +159,8 @@ static bool apply(decoder *in, dg_event *event) {
     event->bytes = pool->live;
     in->live -= pool->live;
     pool->cleared += pool->live;
-    pool->live = 0;
+    in->values -= pool->values;
+    pool->live = pool->values = 0;
     pool->cleared_at = in->trace->event_count;
     pool->closed = event->kind == DG_EVENT_CLOSE;
     return true;
@@ -176,6 +180,18 @@ static bool take_event(decoder *in) {
     if (!apply(in, &event) || in->fault) return false;
     events[trace->event_count++] = event;
     return true;
+}
+
+static void mark_steps(dg_decoded_trace *trace) {
+    const dg_traced_pool *busiest = trace->pools;
+    for (uint32_t i = 1; i < trace->pool_count; i++)
+        if (trace->pools[i].cleared > busiest->cleared) busiest = &trace->pools[i];
+    for (uint32_t i = 0; i < trace->event_count; i++) {
+        dg_event *event = &trace->events[i];
+        event->ends_step = event->kind >= DG_EVENT_CLEAR && event->bytes > 0 &&
+                           strcmp(trace->pools[event->pool].name, busiest->name) == 0;
+        trace->step_count += event->ends_step;
+    }
 }
 
 bool dg_trace_check_header(const unsigned char *bytes, size_t length, dg_refusal *fault) {
@@ -219,9 +235,12 @@ dg_trace_verdict dg_trace_decode(dg_decoded_trace *trace, const unsigned char *b
         dg_refuse(fault, "there is no memory for the trace's events");
         return DG_TRACE_NO_MEMORY;
     }
-    if (!in.fault) return DG_TRACE_SOUND;
-    dg_refuse(fault, "the trace is corrupt at event %u: %s", trace->event_count + 1, in.fault);
-    return DG_TRACE_FAULTY;
+    if (in.fault) {
+        dg_refuse(fault, "the trace is corrupt at event %u: %s", trace->event_count + 1, in.fault);
+        return DG_TRACE_FAULTY;
+    }
+    mark_steps(trace);
+    return DG_TRACE_SOUND;
 }
 
 void dg_trace_discard(dg_decoded_trace *trace) {

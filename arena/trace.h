@@ -8,22 +8,23 @@
 typedef struct {
     /* What a block adds to its pool's live bytes; what a release, a clear or a close takes from them. */
     uint64_t bytes;
-    uint32_t pool : 28, kind : 4;
+    uint32_t pool : 27, kind : 4;
+    uint32_t ends_step : 1; /* It frees a pool with the name of the one that frees the most in all. */
     uint32_t slot; /* Of a value: a number that no other live value has, or 0 if it is never released. */
 } dg_event;
 
 typedef struct {
     char name[DG_ARENA_NAME_SIZE];
-    uint64_t live, peak, cleared; /* `cleared` is summed over its clears. */
-    uint32_t cleared_at;          /* The number of events when it was last cleared. */
+    uint64_t live, values, cleared; /* `cleared` is summed over its clears. */
+    uint32_t cleared_at;            /* The number of events when it was last cleared. */
     bool closed;
 } dg_traced_pool;
 
 typedef struct {
     dg_event *events;
     dg_traced_pool *pools;
-    uint32_t event_count, pool_count, slot_count;
-    uint64_t peak_live, largest_pool;
+    uint32_t event_count, pool_count, slot_count, step_count;
+    uint64_t peak_live, peak_values, largest_pool;
     bool at_limit;
 } dg_decoded_trace;
 
@@ -37,10 +38,9 @@ dg_trace_verdict dg_trace_decode(dg_decoded_trace *trace, const unsigned char *b
 void dg_trace_discard(dg_decoded_trace *trace);
 
 typedef struct {
-    void *owner; /* As in dg_arena_pool_options. */
-    bool touch;  /* Write to every page of every value, as a program would. */
-    /* May be NULL. A step ends when the pools of one name are cleared: those that free the most in all. */
-    void (*after_step)(void *closure);
+    void *owner;                       /* As in dg_arena_pool_options. */
+    bool touch;                        /* Write to every page of every value, as a program would. */
+    void (*after_step)(void *closure); /* May be NULL. */
     void *closure;
 } dg_replay_options;
 

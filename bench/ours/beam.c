@@ -1,19 +1,16 @@
 /* Beam search through an attention decoder with random weights, for a forced number of steps. */
 #include "bench/ours/workload.h"
+#include "dyngraph/models/attentive/network.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-enum { WORDS = 10000, EMBEDDING = 256, HIDDEN = 512, POSITIONS = 50 };
-enum { STATE_H, STATE_C, STATE_CONTEXT, STATE_COUNT };
 /* By this step the beam is full, and each pool has been filled and cleared more than once. */
 enum { STEADY_STEP = 10 };
 
 typedef struct {
-    dg_param *words, *encoded;
-    dg_lstm lstm;
-    dg_linear combine, output;
+    attentive_network network;
     dg_expr memory;
     uint64_t allocations_when_steady;
     double score;
@@ -38,8 +35,7 @@ static dg_status start(void *closure, dg_graph *graph, dg_pool *encoder, size_t 
                        dg_expr *state) {
     (void)first, (void)count;
     decoder *net = closure;
-    net->memory = dg_keep(dg_parameter(graph, net->encoded), encoder);
-    state[STATE_CONTEXT] = dg_constant(graph, DG_SHAPE(HIDDEN), 0);
+    net->memory = attentive_start(&net->network, graph, encoder, state);
     return dg_graph_error(graph)->status;
 }
 
@@ -49,14 +45,7 @@ static dg_expr step(void *closure, dg_graph *graph, dg_pool *pool, const dg_sear
     decoder *net = closure;
     if (rows->step <= STEADY_STEP)
         net->allocations_when_steady = allocations_beside_history(dg_graph_context(graph));
-    dg_expr word = dg_lookup_batch(graph, net->words, rows->tokens, rows->count);
-    dg_lstm_state next = dg_lstm_step(&net->lstm, (dg_lstm_state){state[STATE_H], state[STATE_C]},
-                                      dg_concat((dg_expr[]){word, state[STATE_CONTEXT]}, 2, 0));
-    state[STATE_H] = next.h;
-    state[STATE_C] = next.c;
-    state[STATE_CONTEXT] = dg_attention(next.h, net->memory, net->memory, NULL);
-    dg_expr both = dg_concat((dg_expr[]){next.h, state[STATE_CONTEXT]}, 2, 0);
-    return dg_linear_apply(&net->output, dg_tanh(dg_linear_apply(&net->combine, both)));
+    return attentive_step(&net->network, net->memory, rows, state);
 }
 
 static bool receive(void *closure, size_t source, const dg_search_result *result) {
@@ -69,12 +58,7 @@ static bool receive(void *closure, size_t source, const dg_search_result *result
 
 static bool set_up(bench *run) {
     decoder *net = run->state;
-    const dg_init wide = DG_UNIFORM(-1, 1);
-    net->words = dg_model_add_table(run->model, "words", DG_SHAPE(WORDS, EMBEDDING), wide);
-    net->encoded = dg_model_add(run->model, "memory", DG_SHAPE(POSITIONS, HIDDEN), wide);
-    net->lstm = dg_lstm_add(run->model, "lstm", EMBEDDING + HIDDEN, HIDDEN);
-    net->combine = dg_linear_add(run->model, "combine", HIDDEN + HIDDEN, HIDDEN, true);
-    net->output = dg_linear_add(run->model, "output", HIDDEN, WORDS, true);
+    net->network = attentive_network_add(run->model);
     net->error = &run->error;
     return true;
 }
@@ -83,10 +67,10 @@ static bool request(bench *run, int64_t first, int64_t count, answer *result) {
     decoder *net = run->state;
     dg_context_reset_peaks(run->context);
     const dg_search_model *model =
-        DG_SEARCH_MODEL(.closure = net, .state_count = STATE_COUNT, .start = start, .step = step);
+        DG_SEARCH_MODEL(.closure = net, .state_count = ATTENTIVE_STATES, .start = start, .step = step);
     const dg_search_options *options =
         DG_SEARCH_OPTIONS(.beam = run->variant, .max_length = (int32_t)count, .length_penalty = 0,
-                          .start_token = (int32_t)(first % WORDS));
+                          .start_token = (int32_t)(first % ATTENTIVE_WORDS));
     if (dg_search_run(run->graph, model, 1, options, receive, net, &run->error) != DG_OK ||
         run->error.status != DG_OK)
         return false;

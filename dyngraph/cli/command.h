@@ -15,11 +15,12 @@ typedef struct {
     size_t least_operands, most_operands;
     const flag *flags;
     task_flag_set task_flags;
+    void (*print_more_help)(void); /* May be NULL. */
     /* `error` is never NULL. */
     dg_status (*run)(const arguments *line, dg_error *error);
 } verb;
 
-extern const verb train_verb, decode_verb, eval_verb, info_verb;
+extern const verb train_verb, decode_verb, eval_verb, info_verb, pools_verb;
 
 /* `verbs` ends with NULL. */
 void print_overview(FILE *file, const verb *const *verbs);

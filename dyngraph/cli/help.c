@@ -35,10 +35,11 @@ static void print_flags(const flag *table) {
 
 void print_verb_help(const verb *action, const arguments *line) {
     printf("Usage: dyngraph %s %s\n%s\n", action->name, action->usage, action->summary);
+    if (action->flags) putchar('\n');
+    print_flags(action->flags);
+    if (action->print_more_help) action->print_more_help();
     if (action->task_flags == NO_TASK_FLAGS) return;
     bool training = action->task_flags == TRAIN_FLAGS;
-    putchar('\n');
-    print_flags(action->flags);
     print_flags(graph_flags);
     if (training) {
         puts("\nTraining (a task may choose other defaults to suit the corpus):");

@@ -8,6 +8,11 @@ enum { TRACE_EVENTS = 100000 };
 const flag graph_flags[] = {
     {"device", FLAG_TEXT, "NAME", "cpu", 0, 0, "cpu, cuda or cuda:N"},
     {"tf32", FLAG_SWITCH, NULL, NULL, 0, 0, "on CUDA, let matrix products round to TF32, for speed"},
+    {"pool-strategy", FLAG_TEXT, "NAME", NULL, 0, 0,
+     "how pools get memory; see `dyngraph pools --help` (default: bump)"},
+    {"region-size", FLAG_BYTES, "BYTES", NULL, 1, 0x1p50,
+     "the size of each pool under --pool-strategy region"},
+    {"trace", FLAG_TEXT, "FILE", NULL, 0, 0, "record every allocation, for `dyngraph pools FILE`"},
     {"no-batching", FLAG_SWITCH, NULL, NULL, 0, 0, "run each node by itself, to see what batching gains"},
     {"profile", FLAG_SWITCH, NULL, NULL, 0, 0,
      "print the time, calls and batch size of each op on standard error"},
@@ -66,11 +71,11 @@ static dg_status read_device_flags(const arguments *line, settings *chosen, dg_e
     dg_status status = DG_OK;
     for (const typed_flag *typed = line->flags; status == DG_OK && typed < line->flags + line->flag_count;
          typed++)
-        if (strcmp(typed->name, "device") == 0 || strcmp(typed->name, "tf32") == 0)
+        if (settings_find(chosen, typed->name))
             status = settings_parse(chosen, typed->name, typed->value, error);
     if (status == DG_OK && setting_on(chosen, "tf32") && strcmp(setting_text(chosen, "device"), "cpu") == 0)
         return dg_error_set(error, DG_ERROR_ARGUMENT, "--tf32 needs --device cuda");
-    return status;
+    return status == DG_OK ? check_distinct_output(line, "trace", error) : status;
 }
 
 dg_status workspace_open(workspace *work, const verb *action, const arguments *line, dg_error *error) {
@@ -78,9 +83,13 @@ dg_status workspace_open(workspace *work, const verb *action, const arguments *l
     if (read_device_flags(line, &chosen, error) != DG_OK) return error->status;
     settings_declare(&work->options, action->flags);
     if (action->task_flags != NO_TASK_FLAGS) settings_declare(&work->options, graph_flags);
-    work->context = dg_context_new(DG_CONTEXT_OPTIONS(.device = setting_text(&chosen, "device"),
-                                                      .allow_tf32 = setting_on(&chosen, "tf32")),
-                                   error);
+    work->context =
+        dg_context_new(DG_CONTEXT_OPTIONS(.device = setting_text(&chosen, "device"),
+                                          .allow_tf32 = setting_on(&chosen, "tf32"),
+                                          .pool_strategy = setting_text(&chosen, "pool-strategy"),
+                                          .region_bytes = (size_t)setting_integer(&chosen, "region-size"),
+                                          .trace = setting_text(&chosen, "trace")),
+                       error);
     if (work->context) work->graph = dg_graph_new(work->context, error);
     return work->graph ? DG_OK : error->status;
 }
@@ -96,6 +105,7 @@ dg_status workspace_configure(workspace *work, const arguments *line, dg_error *
 
 dg_status workspace_report(workspace *work, dg_error *error) {
     if (setting_on(&work->options, "profile")) dg_profile_write_table(work->graph, dg_write_to_file, stderr);
+    if (dg_context_end_trace(work->context, error) != DG_OK) return error->status;
     if (!work->trace) return DG_OK;
     dg_status written = dg_profile_write_trace(work->graph, dg_write_to_file, work->trace);
     dg_status status = close_output(&work->trace, setting_text(&work->options, "profile-trace"), error);

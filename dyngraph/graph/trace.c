@@ -124,6 +124,8 @@ void dg_trace_get_info(const dg_trace *trace, dg_trace_info *info) {
     dg_copy_sized(info, &(dg_trace_info){.size = sizeof *info,
                                          .event_count = decoded->event_count,
                                          .pool_count = decoded->pool_count,
+                                         .step_count = decoded->step_count,
+                                         .peak_value_bytes = decoded->peak_values,
                                          .peak_live_bytes = decoded->peak_live,
                                          .largest_pool_bytes = decoded->largest_pool,
                                          .partial = decoded->at_limit});

@@ -75,8 +75,12 @@ DG_API void dg_trace_free(dg_trace *trace);
 typedef struct {
     size_t size;
     size_t event_count, pool_count;
-    size_t peak_live_bytes, largest_pool_bytes; /* The most that all pools had live at once, and any one. */
-    bool partial;                               /* Recording stopped at a limit. */
+    size_t
+        step_count; /* A step ends with a clear of a pool that has the name of the one that frees the most. */
+    size_t peak_live_bytes;    /* Of all pools at once. */
+    size_t peak_value_bytes;   /* The same, without their records. */
+    size_t largest_pool_bytes; /* The most values that one pool held. */
+    bool partial;              /* Recording stopped at a limit. */
 } dg_trace_info;
 #define DG_TRACE_INFO ((dg_trace_info){.size = sizeof(dg_trace_info)})
 DG_API void dg_trace_get_info(const dg_trace *trace, dg_trace_info *info);
@@ -87,8 +91,7 @@ DG_API const char *dg_trace_pool_name(const dg_trace *trace, size_t pool);
 DG_API int64_t dg_trace_event(const dg_trace *trace, size_t index, size_t *pool);
 
 /* Repeats the trace's requests in new pools with the context's default strategy, and frees those. On the CPU
- * it writes to each page of each block. `after_step`, which may be NULL, is called at each clear of a pool
- * with the name of the one that frees the most. */
+ * it writes to each page of each block. `after_step` may be NULL. */
 DG_API dg_status dg_trace_replay(const dg_trace *trace, dg_context *context,
                                  void (*after_step)(void *closure), void *closure, dg_error *error);
 
