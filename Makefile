@@ -1,5 +1,6 @@
 # make        the libraries and the command      make test   the tests (ONLY='ops search/test_beam' for some)
 # make demo   train and decode on real data      make cuda   the CUDA plug-in      make clean
+# make install, make uninstall (PREFIX, DESTDIR)           make dist   a source tarball
 # BUILD=DIR puts the outputs elsewhere, SANITIZE=address,undefined builds with sanitizers, STRICT=1 makes warnings
 # errors and V=1 shows the commands.
 
@@ -35,7 +36,7 @@ endif
 # Only `test` and `demo` install, and not in a dry run.
 dry_run := $(strip $(foreach flag,n q t,$(findstring $(flag),$(filter-out --%,$(firstword -$(MAKEFLAGS))))))
 INSTALLING_GOALS := $(filter test demo,$(GOALS))
-ifneq ($(filter all test demo,$(GOALS)),)
+ifneq ($(filter all test demo install,$(GOALS)),)
 ifneq ($(shell CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' LDFLAGS='$(LDFLAGS)' sh tests/needs \
 	$(if $(dry_run),,$(if $(INSTALLING_GOALS),--install)) build $(INSTALLING_GOALS) >&2 && echo met),met)
 $(error Packages are missing)
@@ -69,8 +70,10 @@ $(BUILD)/%.a:
 	@mkdir -p $(@D) && rm -f $@
 	$(AR) qcs $@ $^
 
+# Programs linked against the build folder ask for the soname.
 $(BUILD)/libdyngraph.so: $(CORE_OBJECTS)
-	$(LINK) -shared -Wl,--no-undefined $^ $(CORE_LIBS) -o $@
+	$(LINK) -shared -Wl,--no-undefined,-soname,$(SONAME) $^ $(CORE_LIBS) -o $@
+	ln -sf $(@F) $(@D)/$(SONAME)
 
 $(BUILD)/dyngraph: $(call objects,$(call sources,dyngraph/cli dyngraph/cli/*)) $(PROGRAM_ARCHIVES)
 	$(LINK) $^ $(TEXT_LIBS) $(CORE_LIBS) -o $@
@@ -101,6 +104,7 @@ suites_matching = $(foreach suite,$(SUITES),\
 	$(if $(strip $(foreach word,$(1),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite)))
 CHOSEN_SUITES = $(filter-out $(call suites_matching,$(EXCEPT)),$(if $(ONLY),$(call suites_matching,$(ONLY)),$(SUITES)))
 
+include packaging/install.mk
 include cuda/cuda.mk tests/cuda/cuda.mk tests/conformance/conformance.mk
 
 # The second expansion sees the suites that later lines add. Scripts may use anything that `all` builds.

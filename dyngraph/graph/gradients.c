@@ -67,8 +67,8 @@ void dg_gradients_zero(dg_gradients *gradients) {
     dg_queue_barrier(queue);
 }
 
-dg_status dg_gradients_read(dg_gradients *gradients, const dg_param *param, float *values, size_t count,
-                            dg_error *error) {
+static dg_status check_access(const dg_gradients *gradients, const dg_param *param, const float *values,
+                              size_t count, dg_error *error) {
     if (!gradients || !param || !values || param->model != gradients->model ||
         param->index >= gradients->count)
         return dg_error_set(error, DG_ERROR_ARGUMENT,
@@ -77,6 +77,38 @@ dg_status dg_gradients_read(dg_gradients *gradients, const dg_param *param, floa
     if (count != (size_t)param->count)
         return dg_error_set(error, DG_ERROR_SHAPE, "parameter \"%s\" %s does not have %zu values",
                             param->name, DG_SHAPE_TEXT(param->shape), count);
+    return DG_OK;
+}
+
+dg_status dg_gradients_read(dg_gradients *gradients, const dg_param *param, float *values, size_t count,
+                            dg_error *error) {
+    dg_status status = check_access(gradients, param, values, count, error);
+    if (status != DG_OK) return status;
     dg_param_download(&gradients->queue, param, gradients->of[param->index].values, 0, values, count);
+    return dg_queue_finish(&gradients->queue, error);
+}
+
+static void touch_nonzero_entries(dg_gradient *gradient, const dg_param *table, const float *values) {
+    int64_t width = table->count / table->matrix.rows;
+    for (int64_t i = 0; i < table->count; i++)
+        if (values[i] != 0) dg_gradient_touch_entry(gradient, (int32_t)(i / width));
+}
+
+dg_status dg_gradients_write(dg_gradients *gradients, const dg_param *param, const float *values,
+                             size_t count, dg_error *error) {
+    dg_status status = check_access(gradients, param, values, count, error);
+    if (status != DG_OK) return status;
+    if (param->frozen)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "parameter \"%s\" is frozen, and has no gradient",
+                            param->name);
+    dg_gradient *gradient = &gradients->of[param->index];
+    dg_queue_barrier(&gradients->queue);
+    dg_param_upload(&gradients->queue, param, gradient->values, 0, values, count);
+    dg_queue_barrier(&gradients->queue);
+    dg_gradient_forget(gradient);
+    if (param->table)
+        touch_nonzero_entries(gradient, param, values);
+    else
+        gradient->touched = true;
     return dg_queue_finish(&gradients->queue, error);
 }

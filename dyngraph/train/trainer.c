@@ -148,6 +148,26 @@ dg_status dg_trainer_restart(dg_trainer *trainer, dg_error *error) {
     return dg_queue_finish(&trainer->queue, error);
 }
 
+dg_status dg_trainer_take_state(dg_trainer *trainer, const dg_trainer *older, dg_error *error) {
+    if (!trainer || !older || trainer == older || trainer->model != older->model ||
+        trainer->options.optimiser != older->options.optimiser)
+        return dg_error_set(error, DG_ERROR_ARGUMENT,
+                            "take_state: needs two trainers with the same model and optimiser");
+    dg_queue *queue = &trainer->queue;
+    dg_queue_barrier(queue);
+    for (size_t i = 0; i < trainer->count && i < older->count; i++) {
+        if (trainer->offsets[i] < 0 || older->offsets[i] < 0) continue;
+        for (int slot = 0; slot < trainer->slots; slot++) {
+            float *to = trainer->state + slot * trainer->slot_floats + trainer->offsets[i];
+            float *from = older->state + slot * older->slot_floats + older->offsets[i];
+            queue->backend->copy(&queue->call, &to, &from, 1, trainer->model->params[i]->stored);
+        }
+    }
+    dg_queue_barrier(queue);
+    trainer->steps = older->steps;
+    return dg_queue_finish(queue, error);
+}
+
 dg_step dg_trainer_next_step(const dg_trainer *trainer) {
     const dg_trainer_options *options = &trainer->options;
     double rate = dg_scheduled_rate(options, trainer->steps), t = (double)trainer->steps + 1;

@@ -19,9 +19,15 @@
 
 /* Option structs begin with their own size, so that they can grow. Each has a macro that sets the size and
  * the defaults, takes designated initialisers to override them, and gives a pointer that lasts to the end of
- * the block. */
+ * the block. In C++ it gives the struct itself: see dyngraph/cplusplus.h. */
+#ifdef __cplusplus
+#include "dyngraph/cplusplus.h"
+#else
 #define DG_OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
-#ifndef __cplusplus
+#define DG_SIZED(type) ((type){.size = sizeof(type)})
+#define DG_VALUE(type, ...) ((type){__VA_ARGS__})
+#define DG_BATCH_SHAPE(examples, ...)                                                                        \
+    ((dg_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), (examples), {__VA_ARGS__}})
 /* Overriding a default is the point, and GCC cannot silence the warning within one expression. */
 #pragma GCC diagnostic ignored "-Woverride-init"
 #endif
@@ -63,10 +69,9 @@ typedef struct {
     int64_t dims[DG_MAX_RANK];
 } dg_shape;
 
-#define DG_BATCH_SHAPE(examples, ...)                                                                        \
-    ((dg_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), (examples), {__VA_ARGS__}})
+/* DG_SHAPE(3, 4) is one matrix, and DG_BATCH_SHAPE(16, 3, 4) a minibatch of them. */
 #define DG_SHAPE(...) DG_BATCH_SHAPE(1, __VA_ARGS__)
-#define DG_SCALAR ((dg_shape){0, 1, {0}})
+#define DG_SCALAR DG_VALUE(dg_shape, 0, 1, {0})
 
 /* The number of values, batch included; -1 if the shape is not valid. */
 DG_API int64_t dg_shape_count(dg_shape shape);
@@ -86,7 +91,7 @@ typedef struct {
 } dg_expr;
 
 /* The zero expression: "none" where an argument is optional, and an error elsewhere. */
-#define DG_NONE ((dg_expr){NULL, 0})
+#define DG_NONE DG_VALUE(dg_expr, NULL, 0)
 
 DG_END_DECLARATIONS
 

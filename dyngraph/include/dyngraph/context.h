@@ -61,7 +61,7 @@ typedef struct {
     size_t peak_in_use_bytes; /* The most that reserved less cached has been. */
     uint64_t system_allocations;
 } dg_memory_stats;
-#define DG_MEMORY_STATS ((dg_memory_stats){.size = sizeof(dg_memory_stats)})
+#define DG_MEMORY_STATS DG_SIZED(dg_memory_stats)
 
 enum { DG_POOL_NAME_SIZE = 48 };
 
@@ -76,7 +76,7 @@ typedef struct {
      */
     const char *strategy;
 } dg_pool_stats;
-#define DG_POOL_STATS ((dg_pool_stats){.size = sizeof(dg_pool_stats)})
+#define DG_POOL_STATS DG_SIZED(dg_pool_stats)
 
 /* Fills `stats`, which starts as DG_MEMORY_STATS. */
 DG_API void dg_context_memory(dg_context *context, dg_memory_stats *stats);

@@ -30,7 +30,7 @@ typedef struct {
     uint64_t nodes;
     double seconds;
 } dg_profile_row;
-#define DG_PROFILE_ROW ((dg_profile_row){.size = sizeof(dg_profile_row)})
+#define DG_PROFILE_ROW DG_SIZED(dg_profile_row)
 
 /* Fills `row`, which starts as DG_PROFILE_ROW. False past the last. */
 DG_API bool dg_profile_get(const dg_graph *graph, size_t index, dg_profile_row *row);

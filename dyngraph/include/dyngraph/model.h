@@ -29,13 +29,14 @@ typedef struct {
     dg_init_kind kind;
     float scale, centre;
 } dg_init;
-#define DG_GLOROT ((dg_init){DG_INIT_GLOROT, 1, 0})
-#define DG_CONSTANT(value) ((dg_init){DG_INIT_CONSTANT, (value), 0})
+#define DG_INIT(kind, scale, centre) DG_VALUE(dg_init, kind, (float)(scale), (float)(centre))
+#define DG_GLOROT DG_INIT(DG_INIT_GLOROT, 1, 0)
+#define DG_CONSTANT(value) DG_INIT(DG_INIT_CONSTANT, value, 0)
 #define DG_ZEROS DG_CONSTANT(0)
-#define DG_UNIFORM(low, high) ((dg_init){DG_INIT_UNIFORM, ((high) - (low)) / 2.0F, ((high) + (low)) / 2.0F})
-#define DG_NORMAL(mean, deviation) ((dg_init){DG_INIT_NORMAL, (deviation), (mean)})
-#define DG_IDENTITY ((dg_init){DG_INIT_IDENTITY, 1, 0})
-#define DG_SAXE(gain) ((dg_init){DG_INIT_SAXE, (gain), 0})
+#define DG_UNIFORM(low, high) DG_INIT(DG_INIT_UNIFORM, ((high) - (low)) / 2.0F, ((high) + (low)) / 2.0F)
+#define DG_NORMAL(mean, deviation) DG_INIT(DG_INIT_NORMAL, deviation, mean)
+#define DG_IDENTITY DG_INIT(DG_INIT_IDENTITY, 1, 0)
+#define DG_SAXE(gain) DG_INIT(DG_INIT_SAXE, gain, 0)
 
 /* While this is off, new parameters are zero whatever their initialiser: for a model that is about to be
  * loaded. Returns the previous setting. */
@@ -103,6 +104,9 @@ DG_API void dg_gradients_zero(dg_gradients *gradients);
 /* Copies out the whole gradient of `param`; `count` must be its number of values. */
 DG_API dg_status dg_gradients_read(dg_gradients *gradients, const dg_param *param, float *values,
                                    size_t count, dg_error *error);
+/* Replaces it. Of a table, the entries that are not all zero then count as looked up. */
+DG_API dg_status dg_gradients_write(dg_gradients *gradients, const dg_param *param, const float *values,
+                                    size_t count, dg_error *error);
 
 DG_END_DECLARATIONS
 

@@ -21,7 +21,7 @@ typedef struct {
 } dg_lstm;
 DG_API dg_lstm dg_lstm_add(dg_model *model, const char *name, int64_t in, int64_t hidden);
 /* The state before the first step. */
-#define DG_LSTM_START ((dg_lstm_state){DG_NONE, DG_NONE})
+#define DG_LSTM_START DG_VALUE(dg_lstm_state, DG_NONE, DG_NONE)
 DG_API dg_lstm_state dg_lstm_step(const dg_lstm *layer, dg_lstm_state state, dg_expr x);
 
 /* Adds the LSTMs NAME/forward and NAME/backward, of `hidden` each. */

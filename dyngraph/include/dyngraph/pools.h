@@ -82,7 +82,7 @@ typedef struct {
     size_t largest_pool_bytes; /* The most values that one pool held. */
     bool partial;              /* Recording stopped at a limit. */
 } dg_trace_info;
-#define DG_TRACE_INFO ((dg_trace_info){.size = sizeof(dg_trace_info)})
+#define DG_TRACE_INFO DG_SIZED(dg_trace_info)
 DG_API void dg_trace_get_info(const dg_trace *trace, dg_trace_info *info);
 
 /* The name lasts as long as the trace, and need not be unique. NULL past the last. */

@@ -76,6 +76,10 @@ DG_API float dg_trainer_rate(const dg_trainer *trainer);
 DG_API uint64_t dg_trainer_steps(const dg_trainer *trainer);
 /* Forgets the optimiser's state and the steps taken. */
 DG_API dg_status dg_trainer_restart(dg_trainer *trainer, dg_error *error);
+/* Continues from where `older`, a trainer with the same model and optimiser, has got to: the way to change a
+ * setting, or to take in parameters that were added since. Those that `older` lacks keep the state they have.
+ */
+DG_API dg_status dg_trainer_take_state(dg_trainer *trainer, const dg_trainer *older, dg_error *error);
 
 /* Takes one step and zeroes `gradients`. If a gradient is not finite it refuses, naming the parameter, and
  * leaves the weights, its own state and `gradients` as they were. */

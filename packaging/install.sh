@@ -1,0 +1,67 @@
+#!/bin/sh
+# install.sh install|uninstall, with the settings that install.mk exports. One list of files serves both.
+# Nothing is written in the checkout, so installing as root leaves it as it was.
+set -eu
+umask 022
+action=$1
+
+for folder in "$PREFIX" "$BINDIR" "$LIBDIR" "$INCLUDEDIR" "$MANDIR"; do
+    case $folder in /* | '') ;; *) echo "make $action: $folder is not an absolute path" >&2; exit 2 ;; esac
+done
+
+# place MODE TARGET COMMAND...: the file holds what the command prints. It is renamed into place, which leaves
+# running programs their old library.
+place() {
+    mode=$1 target=$DESTDIR$2
+    shift 2
+    if [ "$action" = uninstall ]; then rm -f "$target"; return; fi
+    mkdir -p "$(dirname "$target")"
+    "$@" >"$target.new" || { rm -f "$target.new"; exit 1; }
+    chmod "$mode" "$target.new"
+    mv -f "$target.new" "$target"
+}
+
+link_library() {
+    rm -f "$DESTDIR$LIBDIR/$2"
+    if [ "$action" = install ]; then ln -s "$1" "$DESTDIR$LIBDIR/$2"; fi
+}
+
+sed_literal() { printf '%s\n' "$1" | sed 's/[\\&|]/\\&/g'; }
+pkg_config_path() { sed_literal "$(printf '%s\n' "$1" | sed 's/[ #]/\\&/g')"; }
+# Paths under the prefix are given from it, so that pkg-config can move them.
+from_prefix() {
+    case $1 in "$PREFIX"/*) pkg_config_path "\${prefix}${1#"$PREFIX"}" ;; *) pkg_config_path "$1" ;; esac
+}
+
+fill() {
+    sed -e "s|@VERSION@|$VERSION|g; s|@ABI_VERSION@|$ABI_VERSION|g; s|@CORE_LIBS@|$(sed_literal "$CORE_LIBS")|" \
+        -e "s|@PREFIX@|$(pkg_config_path "$PREFIX")|; s|@LIBDIR@|$(from_prefix "$LIBDIR")|" \
+        -e "s|@INCLUDEDIR@|$(from_prefix "$INCLUDEDIR")|" \
+        -e "s|@INCLUDE_FROM_LIB@|$(sed_literal "$(realpath -ms --relative-to="$LIBDIR" "$INCLUDEDIR")")|" "$1"
+}
+
+for header in dyngraph/include/dyngraph.h dyngraph/include/dyngraph/*.h; do
+    place 644 "$INCLUDEDIR/${header#dyngraph/include/}" cat "$header"
+done
+place 644 "$LIBDIR/libdyngraph.a" cat "$BUILD/libdyngraph.a"
+place 755 "$LIBDIR/libdyngraph.so.$VERSION" cat "$BUILD/libdyngraph.so"
+link_library "libdyngraph.so.$VERSION" "libdyngraph.so.$ABI_VERSION"
+link_library "libdyngraph.so.$ABI_VERSION" libdyngraph.so
+if [ "$action" = uninstall ] || [ -f "$BUILD/libdyngraph-cuda.so" ]; then
+    place 755 "$LIBDIR/libdyngraph-cuda.so" cat "$BUILD/libdyngraph-cuda.so"
+fi
+place 644 "$LIBDIR/pkgconfig/dyngraph.pc" fill packaging/dyngraph.pc.in
+for name in dyngraph-config dyngraph-config-version; do
+    place 644 "$LIBDIR/cmake/dyngraph/$name.cmake" fill "packaging/$name.cmake.in"
+done
+place 755 "$BINDIR/dyngraph" cat "$BUILD/dyngraph"
+place 644 "$MANDIR/man1/dyngraph.1" sh packaging/man-page.sh "$BUILD/dyngraph"
+
+if [ "$action" = uninstall ]; then
+    rmdir "$DESTDIR$INCLUDEDIR/dyngraph" "$DESTDIR$LIBDIR/cmake/dyngraph" 2>/dev/null || true
+fi
+# The loader finds libraries in /usr/local/lib through its cache alone.
+if [ -z "$DESTDIR" ] && [ "$(id -u)" = 0 ] && grep -qsxF "$LIBDIR" /etc/ld.so.conf /etc/ld.so.conf.d/*; then
+    PATH=$PATH:/sbin ldconfig
+fi
+echo "${action}ed dyngraph $VERSION in $DESTDIR$PREFIX"
