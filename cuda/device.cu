@@ -73,7 +73,7 @@ void close(void *opaque) {
 static void *allocated(Device &device, cudaError_t status, void *memory) {
     if (status != cudaErrorMemoryAllocation) note(device, status);
     if (status == cudaSuccess) return memory;
-    cudaGetLastError(); /* Or cuBLAS would take the error for that of its own next launch. */
+    cudaGetLastError(); /* Clears it, so that it is not taken for a later call's. */
     return nullptr;
 }
 
@@ -91,7 +91,8 @@ void *acquire_in_order(void *opaque, void *stream, size_t bytes) {
     Device &device = *static_cast<Device *>(opaque);
     void *memory = nullptr;
     cudaError_t status = select_device(device);
-    if (status == cudaSuccess) status = cudaMallocAsync(&memory, bytes, static_cast<Stream *>(stream)->handle);
+    if (status == cudaSuccess)
+        status = cudaMallocAsync(&memory, bytes, static_cast<Stream *>(stream)->handle);
     return allocated(device, status, memory);
 }
 

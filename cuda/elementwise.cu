@@ -48,7 +48,8 @@ static __device__ float binary_term(dg_binary f, int operand, vec dy, const floa
 #define DG_CASE(function, value, da, db)                                                                     \
     case function: {                                                                                         \
         [[maybe_unused]] const vec a = *a_at, b = *b_at;                                                     \
-        return operand == 0 ? da : db;                                                                       \
+        const vec of_a = (da), of_b = (db);                                                                  \
+        return operand == 0 ? of_a : of_b;                                                                   \
     }
         DG_BINARY_FORMULAS(DG_CASE)
 #undef DG_CASE

@@ -6,7 +6,7 @@
 namespace dg {
 
 void report(dg_call *call, const char *action, const char *cause) {
-    cudaGetLastError(); /* Or cuBLAS would take the error for that of its own next launch. */
+    cudaGetLastError(); /* Clears it, so that it is not taken for a later call's. */
     if (call->failure) return;
     Stream &stream = *static_cast<Stream *>(call->stream);
     snprintf(stream.failure, sizeof stream.failure, "cuda:%d failed while %s: %s", stream.device->index,

@@ -24,6 +24,7 @@
 // clang-format on
 
 namespace dg {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is declared.
 #define DG_DECLARE_ENTRY(name) std::remove_pointer_t<decltype(dg_backend::name)> name;
 DG_CUDA_ENTRIES(DG_DECLARE_ENTRY)
 } // namespace dg

@@ -59,6 +59,7 @@ void each_row(Job &job, int64_t m, int64_t n, Body body) {
 }
 
 /* Within each_row: this thread's share of j < n. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): j is declared.
 #define DG_EACH_COLUMN(j, n) for (int64_t j = threadIdx.x; j < (n); j += blockDim.x)
 
 struct Sum {
@@ -72,7 +73,7 @@ struct Sum {
 struct Larger {
     template <class T>
     __device__ T operator()(T a, T b) const {
-        return a > b || a != a ? a : b;
+        return a > b || a != a ? a : b; // NOLINT(misc-redundant-expression): T may be an integer.
     }
 };
 

@@ -2,7 +2,7 @@
 #include "cuda/kernels.h"
 #include "kernels/plugin.h"
 
-static constexpr dg_plugin describe() {
+static constexpr dg_plugin describe() noexcept {
     dg_plugin plugin = {};
     plugin.fingerprint = DG_PLUGIN_FINGERPRINT;
     plugin.backend.name = "cuda";

@@ -13,11 +13,11 @@ static __device__ float change(const dg_step &s, int64_t at, vec g) {
     switch (s.rule) {
 #define DG_CASE(rule, slots, formula)                                                                        \
     case rule: {                                                                                             \
-        vec s0 = slots > 0 ? s.state[0][at] : 0, s1 = slots > 1 ? s.state[1][at] : 0;                        \
-        vec s2 = slots > 2 ? s.state[2][at] : 0, result = formula;                                           \
-        if (slots > 0) s.state[0][at] = s0;                                                                  \
-        if (slots > 1) s.state[1][at] = s1;                                                                  \
-        if (slots > 2) s.state[2][at] = s2;                                                                  \
+        vec s0 = (slots) > 0 ? s.state[0][at] : 0, s1 = (slots) > 1 ? s.state[1][at] : 0;                    \
+        vec s2 = (slots) > 2 ? s.state[2][at] : 0, result = formula;                                         \
+        if ((slots) > 0) s.state[0][at] = s0;                                                                \
+        if ((slots) > 1) s.state[1][at] = s1;                                                                \
+        if ((slots) > 2) s.state[2][at] = s2;                                                                \
         return result;                                                                                       \
     }
         DG_RULE_FORMULAS(DG_CASE)

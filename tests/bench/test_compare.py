@@ -21,6 +21,8 @@ if sys.argv[1] == "machine":
 name = "peer" if sys.argv[1] == "-m" else "ours"
 if "--ids" in sys.argv:
     shutil.copy(sys.argv[sys.argv.index("--ids") + 1], name + ".ids")
+with open(name + ".arguments", "w") as file:
+    print(*sys.argv[1:], file=file)
 print("{}", flush=True)
 for line in sys.stdin:
     first, count, *style = line.split()
@@ -72,6 +74,15 @@ class Compare(unittest.TestCase):
         # 25 steps of 5 hypotheses, but one at first; 8,316,928 multiply-adds each.
         self.assertAlmostEqual(result["ceiling_share"], 121 * 2 * 8_316_928 / 1e10 / 0.25)
         self.assertIn("skipping dynet: set DYNET_DIR", run.stderr)
+
+    def test_on_a_gpu_both_sides_are_told_the_device_and_precision(self):
+        result = json.loads(self.compare("--json", "--device", "cuda:1", "--tf32", "beam5").stdout)
+        self.assertEqual(result["styles"], {"pytorch": "plain"})
+        self.assertNotIn("ceiling_share", result)
+        for name in "ours", "peer":
+            self.assertIn("beam5 --device cuda:1 --tf32", (self.folder / f"{name}.arguments").read_text())
+        self.assert_refused(self.compare("--device", "gpu"), "cpu, cuda or cuda:N")
+        self.assert_refused(self.compare("--tf32"), "needs --device cuda")
 
     def test_sides_train_on_the_same_batches(self):
         run = self.compare("--rounds", "4", "char64")

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .layers import Style, onednn_linear
-from .weights import Weights, ids
+from .weights import Weights
 
 WORDS, EMBEDDING, HIDDEN, POSITIONS = 10_000, 256, 512, 50
 BLOCK = 100
@@ -56,7 +56,7 @@ class Beam:
 
     @torch.inference_mode()
     def _search(self, start: int, steps: int, lstm: Layer, combine: Layer, output: Layer) -> float:
-        words, scores = ids([start]).to(self.words.device), self.words.new_zeros(1)
+        words, scores = self.words.new_full((1,), start, dtype=torch.int64), self.words.new_zeros(1)
         h = c = context = self.words.new_zeros(1, HIDDEN)
         for _ in range(steps):
             sums = lstm(torch.cat([self.words.index_select(0, words), context, h], 1))

@@ -119,7 +119,7 @@ cublasStatus_t cublasSgemmStridedBatched_64(cublasHandle_t handle, cublasOperati
                                             long long stride_b, const float *beta, float *c, int64_t ldc,
                                             long long stride_c, int64_t count) {
     Call call;
-    /* cuBLAS checks its launches through the thread's last error, whoever left it there. */
+    /* Stricter than the manual: an earlier error that nobody cleared fails this call too. */
     if (cudaGetLastError() != cudaSuccess) return CUBLAS_STATUS_EXECUTION_FAILED;
     if (handle->device != current_device()) return reject("the handle", "another device");
     if (count < 0) return reject("the batch", "a negative size");

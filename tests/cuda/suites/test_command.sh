@@ -16,7 +16,8 @@ for trained_on in cuda cpu; do
         --batch-size 16 --learning-rate 0.02 --epochs 30 --train pairs.tsv --out model 2>"$trained_on.log" ||
         { cat "$trained_on.log"; exit 1; }
     for decoded_on in cuda cpu; do
-        dyngraph decode model --device "$decoded_on" --beam 3 <pairs.tsv | diff <(cut -f 2 pairs.tsv) -
+        dyngraph decode model --device "$decoded_on" --beam 3 <pairs.tsv >decoded
+        cut -f 2 pairs.tsv | diff - decoded
     done
 done
 grep -q 'cuda kernels' cuda.log

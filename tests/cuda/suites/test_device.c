@@ -1,4 +1,5 @@
 /* What holds on any CUDA device, real or not. */
+#include "dyngraph/graph/queue.h"
 #include "tests/cuda/learner.h"
 #include "tests/support/suite.h"
 
@@ -71,7 +72,18 @@ START_TEST(inputs_larger_than_the_staging_area_arrive_whole) {
 }
 END_TEST
 
-START_TEST(a_host_buffer_cannot_be_borrowed) {
+START_TEST(a_device_buffer_can_be_borrowed_and_a_host_buffer_cannot) {
+    dg_queue queue;
+    ck_assert_int_eq(dg_queue_open(&queue, gpu.context, NULL), DG_OK);
+    float value, *buffer = dg_queue_scratch(&queue, DG_VALUES, 3 * sizeof(float));
+    dg_queue_fill(&queue, buffer, 2, 3);
+    dg_queue_barrier(&queue);
+    ck_assert_int_eq(dg_read(dg_sum_elements(dg_input_borrowed(gpu.graph, DG_SHAPE(3), buffer)), &value, 1),
+                     DG_OK);
+    ck_assert_float_eq(value, 6);
+    dg_graph_clear(gpu.graph);
+    dg_queue_close(&queue);
+
     dg_input_borrowed(gpu.graph, DG_SHAPE(2), (const float[]){1, 2});
     ck_assert_int_ne(dg_graph_error(gpu.graph)->status, DG_OK);
     ck_assert_ptr_nonnull(strstr(dg_graph_error(gpu.graph)->message, "device"));
@@ -118,7 +130,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, memory_is_flat_over_ten_thousand_steps);
     tcase_add_test(tests, running_out_of_device_memory_is_recoverable);
     tcase_add_test(tests, inputs_larger_than_the_staging_area_arrive_whole);
-    tcase_add_test(tests, a_host_buffer_cannot_be_borrowed);
+    tcase_add_test(tests, a_device_buffer_can_be_borrowed_and_a_host_buffer_cannot);
     tcase_add_test(tests, graphs_on_other_threads_see_the_last_update);
     return "cuda device";
 }

@@ -46,7 +46,8 @@ using cudaEvent_t = struct CUevent_st *;
 
 struct dim3 {
     unsigned x, y, z;
-    constexpr dim3(unsigned across = 1, unsigned down = 1, unsigned deep = 1) : x(across), y(down), z(deep) {}
+    constexpr dim3(unsigned across = 1, unsigned down = 1, unsigned deep = 1) noexcept
+        : x(across), y(down), z(deep) {}
 };
 
 struct cudaPointerAttributes {
