@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--isa", choices=["avx2"], help="hold every side to this instruction set")
     add("--device", default="cpu", metavar="NAME", help="cpu, or cuda or cuda:N, where the one peer is pytorch")
     add("--tf32", action="store_true", help="on CUDA, let both sides' matrix products round to TF32")
+    add("--no-sharing", action="store_true", help="have our side compute a repeated word each time, as the peers do")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--plot", type=Path, metavar="FILE.svg", help="also draw the results")
     mode("--agree", action="store_true", help="time nothing: check that the sides compute the same values")
@@ -95,6 +96,8 @@ def run(options: argparse.Namespace) -> int:
     settings = programs.settings_for(options.isa)
     wanted = [peer for peer in options.peers if any(peer in workload.styles for workload in workloads)]
     sides = {OURS: programs.ours(settings, gpu=options.device != "cpu"), **programs.find_peers(wanted, settings)}
+    if options.no_sharing:
+        sides[OURS].command.append("--no-sharing")
     if options.agree:
         return 0 if check_agreement(workloads, sides, options) else 1
     time_all(workloads, sides, options)

@@ -33,15 +33,21 @@ enum { WORKLOAD_COUNT = sizeof workloads / sizeof *workloads, MODEL_SEED = 1, EX
 typedef struct {
     const workload_row *row;
     const char *ids_path, *weights_path, *device;
-    bool profile, tf32;
+    bool profile, tf32, unshared;
 } arguments;
 
+static const workload_row *find_workload(const char *name) {
+    for (size_t i = 0; i < WORKLOAD_COUNT; i++)
+        if (strcmp(name, workloads[i].name) == 0) return &workloads[i];
+    return NULL;
+}
+
 static bool parse_arguments(int count, char **words, arguments *parsed) {
-    for (size_t i = 0; count > 1 && i < WORKLOAD_COUNT; i++)
-        if (strcmp(words[1], workloads[i].name) == 0) parsed->row = &workloads[i];
-    for (int i = 2; i < count; i++) {
+    for (int i = 1; i < count; i++) {
         if (strcmp(words[i], "--profile") == 0)
             parsed->profile = true;
+        else if (strcmp(words[i], "--no-sharing") == 0)
+            parsed->unshared = true;
         else if (strcmp(words[i], "--tf32") == 0)
             parsed->tf32 = true;
         else if (strcmp(words[i], "--device") == 0 && i + 1 < count)
@@ -50,17 +56,17 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
             parsed->ids_path = words[++i];
         else if (strcmp(words[i], "--save") == 0 && i + 1 < count)
             parsed->weights_path = words[++i];
-        else
+        else if (parsed->row || !(parsed->row = find_workload(words[i])))
             return false;
     }
     return parsed->row != NULL;
 }
 
 static int usage(void) {
-    (void)fputs(
-        "usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile] [--device NAME] [--tf32]\n"
-        "workloads:",
-        stderr);
+    (void)fputs("usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile] [--no-sharing] "
+                "[--device NAME] [--tf32]\n"
+                "workloads:",
+                stderr);
     for (size_t i = 0; i < WORKLOAD_COUNT; i++) (void)fprintf(stderr, " %s", workloads[i].name);
     (void)fputc('\n', stderr);
     return EXIT_USAGE;
@@ -122,6 +128,7 @@ static bool measure(bench *run, const arguments *given) {
         !(run->graph = dg_graph_new(run->context, &run->error)) ||
         !(run->model = dg_model_new(run->context, "weights", MODEL_SEED, &run->error)))
         return false;
+    dg_graph_set_sharing(run->graph, !given->unshared);
     if (given->profile && dg_profile_start(run->graph, 0) != DG_OK) return false;
     if (!(given->row->report ? given->row->report(run) : serve(run, given))) return false;
     return !given->profile || dg_profile_write_table(run->graph, dg_write_to_file, stderr) == DG_OK;

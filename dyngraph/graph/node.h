@@ -35,12 +35,12 @@ enum {
     DG_NODE_USED = 1 << 6,
     DG_NODE_SHARED = 1 << 7,
     DG_NODE_TRANSIENT = 1 << 8,
-    DG_NODE_AWAITS = 1 << 9,    /* Is counted in its transient arguments' `awaited`. */
-    DG_NODE_PINNED = 1 << 10,   /* Has been read or kept, so being transient no longer drops it. */
-    DG_NODE_DROPPED = 1 << 11,  /* Was computed, and its value was given back. */
-    DG_NODE_REVIVED = 1 << 12,  /* Was dropped, and is computed again for a backward pass. */
-    DG_NODE_ENTRY = 1 << 13,    /* One entry of a table, which its int32_t attribute names. */
-    DG_NODE_RECALLED = 1 << 14, /* Has been given out for more than one call. */
+    DG_NODE_AWAITS = 1 << 9,     /* Is counted in its transient arguments' `awaited`. */
+    DG_NODE_PINNED = 1 << 10,    /* Has been read or kept, so being transient no longer drops it. */
+    DG_NODE_DROPPED = 1 << 11,   /* Was computed, and its value was given back. */
+    DG_NODE_REVIVED = 1 << 12,   /* Was dropped, and is computed again for a backward pass. */
+    DG_NODE_SHAREABLE = 1 << 13, /* Its consumers are worth remembering; see sharing.h. */
+    DG_NODE_RECALLED = 1 << 14,  /* Has been given out for more than one call. */
 };
 
 struct dg_node {
@@ -53,7 +53,10 @@ struct dg_node {
     uint64_t key;
     uint64_t built_at;
     uint32_t arg_count, flags;
-    uint32_t awaited; /* If transient: by how many nodes that still need its value. */
+    union {
+        uint32_t awaited; /* If transient: by how many nodes that still need its value. */
+        uint32_t lineage; /* Otherwise, if it is remembered; see sharing.c. */
+    };
     uint32_t stage;   /* The graph's number of evictions when it was built. */
     uint64_t reached; /* The last backward pass that gave it a gradient. */
 

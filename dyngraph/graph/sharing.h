@@ -1,27 +1,34 @@
-/* Text repeats its words, so a pool remembers the lookups that it holds and their products with weights, and
- * gives the same node when one is built again. The memory is a direct-mapped cache: forgetting only costs
- * time. */
+/* Text repeats its words. So a pool remembers its lookups, and the first few products and cells that are made
+ * of nothing but lookups and parameters, and gives the same node when one is built again. The memory is a
+ * direct-mapped cache: forgetting only costs time. */
 #ifndef DG_GRAPH_SHARING_H
 #define DG_GRAPH_SHARING_H
 
 #include "dyngraph/graph/graph.h"
 
-/* What a node is made from. All the arguments but a lookup are parameters. */
 typedef struct {
     const dg_op *op;
     dg_node *const *args;
     uint32_t arg_count;
-    int32_t entry; /* Of the lookup that the node is, or uses. */
+    uint64_t key;   /* What the node's will be. */
+    int32_t entry;  /* For a lookup, whose attribute it is; otherwise -1. */
+    uint32_t *memo; /* Set by dg_recall, if the node is worth remembering. */
+    uint32_t lineage;
 } dg_recipe;
 
-/* Where the current pool would remember such a node; NULL if it remembers nothing. */
-uint32_t *dg_memo_for(dg_graph *graph, const dg_recipe *recipe);
-/* The remembered node, if it is what building the recipe now would give; otherwise the zero expression. */
-dg_expr dg_recall(dg_graph *graph, const uint32_t *memo, const dg_recipe *recipe);
+dg_expr dg_recall_shareable(dg_graph *graph, dg_recipe *recipe);
 
-/* Remembers the node that was just added. */
-static inline void dg_remember(uint32_t *memo, const dg_node *node) {
-    if (memo && node) *memo = (uint32_t)node->pool->count;
+/* The remembered node, if it is what building the recipe now would give; otherwise the zero expression. */
+static inline dg_expr dg_recall(dg_graph *graph, dg_recipe *recipe) {
+    for (uint32_t i = 0; i < recipe->arg_count; i++)
+        if (!(recipe->args[i]->flags & (DG_NODE_PARAMETER | DG_NODE_SHAREABLE))) return DG_NONE;
+    return dg_recall_shareable(graph, recipe);
+}
+
+/* Remembers what was built from the recipe, which may have failed. */
+void dg_remember_shareable(const dg_recipe *recipe, dg_expr made);
+static inline void dg_remember(const dg_recipe *recipe, dg_expr made) {
+    if (recipe->memo) dg_remember_shareable(recipe, made);
 }
 
 #endif

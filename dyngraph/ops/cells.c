@@ -1,4 +1,5 @@
 /* Fused LSTM cells. The node is h; c follows it in memory, and a view exposes it. */
+#include "dyngraph/graph/sharing.h"
 #include "dyngraph/ops/compose.h"
 
 /* The arguments are the recurrent weight and h if there is a product, the gates, any separate forget gates,
@@ -183,6 +184,26 @@ static uint16_t look_through_views(dg_node **cells, int count) {
     return READS_CELL_NODES;
 }
 
+/* The view of c is always the node after h. */
+static dg_lstm_state cell_node(dg_graph *graph, const dg_op *op, dg_node **args, uint32_t count,
+                               cell_kind kind, dg_extent shape) {
+    for (uint32_t i = 0; i < count; i++)
+        if (args[i]->flags & graph->new_node_flags & DG_NODE_NEEDS_GRADIENT) kind.traits |= SAVES;
+    dg_recipe recipe = {.op = op, .args = args, .arg_count = count, .entry = -1};
+    memcpy(&recipe.key, &kind, sizeof kind);
+    dg_expr h = dg_recall(graph, &recipe);
+    if (h.pool) return (dg_lstm_state){h, {h.pool, h.serial + 1}};
+    dg_node *node = dg_node_new(graph, op, args, count, shape, 0);
+    if (!node) return both(dg_invalid(graph));
+    node->key = recipe.key;
+    node->floats = shape.batch * (2 * shape.size + saved_floats(kind, shape.size));
+    h = dg_built(graph, node);
+    dg_node *c = dg_window(graph, node, dg_extent_count(&shape), shape);
+    if (!c) return both(dg_invalid(graph));
+    dg_remember(&recipe, h);
+    return (dg_lstm_state){h, dg_built(graph, c)};
+}
+
 static dg_lstm_state cell(const dg_operands *call, const dg_op *op, dg_node **args, cell_kind kind) {
     dg_graph *graph = call->graph;
     const dg_node *gates = args[gates_operand(kind)];
@@ -199,14 +220,7 @@ static dg_lstm_state cell(const dg_operands *call, const dg_op *op, dg_node **ar
             !(shape.batch = dg_joint_batch(shape.batch, args[i]->shape.batch)))
             return both(dg_mismatch(call, gates, args[i], "each part of the gates must match the cells"));
     kind.traits |= look_through_views(args + first_previous(kind), kind.children);
-    dg_node *node = dg_node_new(graph, op, args, (uint32_t)count, shape, 0);
-    if (!node) return both(dg_invalid(graph));
-    if (node->flags & DG_NODE_NEEDS_GRADIENT) kind.traits |= SAVES;
-    memcpy(&node->key, &kind, sizeof kind);
-    node->floats = shape.batch * (2 * n + saved_floats(kind, n));
-    dg_expr h = dg_built(graph, node);
-    dg_node *c = dg_window(graph, node, dg_extent_count(&shape), shape);
-    return c ? (dg_lstm_state){h, dg_built(graph, c)} : both(dg_invalid(graph));
+    return cell_node(graph, op, args, (uint32_t)count, kind, shape);
 }
 
 dg_lstm_state dg_lstm_cell(dg_expr gates, dg_expr c, float forget_bias) {

@@ -122,19 +122,18 @@ static dg_expr affine(dg_operands *call, dg_node *w, dg_node *x, dg_expr b) {
         return addend ? dg_add(product, b) : product;
     }
     if (addend) shape.batch = dg_joint_batch(shape.batch, addend->shape.batch);
-    dg_recipe recipe = {&affine_op, args, addend ? 3 : 2, 0};
-    uint32_t *memo = NULL;
-    if (x->flags & DG_NODE_ENTRY && w->flags & (addend ? addend : w)->flags & DG_NODE_PARAMETER) {
-        recipe.entry = *(int32_t *)dg_attributes(x);
-        memo = dg_memo_for(call->graph, &recipe);
-        dg_expr known = dg_recall(call->graph, memo, &recipe);
-        if (known.pool) return known;
-    }
+    dg_recipe recipe = {.op = &affine_op,
+                        .args = args,
+                        .arg_count = addend ? 3 : 2,
+                        .key = (uintptr_t)w | (addend != NULL),
+                        .entry = -1};
+    dg_expr known = dg_recall(call->graph, &recipe);
+    if (known.pool) return known;
     dg_node *node = dg_node_new(call->graph, &affine_op, args, recipe.arg_count, shape, 0);
-    dg_remember(memo, node);
     if (!node) return dg_invalid(call->graph);
     node->width = out;
-    node->key = (uintptr_t)w | (addend != NULL);
+    node->key = recipe.key;
+    dg_remember(&recipe, dg_built(call->graph, node));
     return dg_built(call->graph, node);
 }
 

@@ -139,12 +139,8 @@ dg_expr dg_lookup_batch(dg_graph *graph, dg_param *table, const int32_t *indices
 dg_expr dg_lookup(dg_graph *graph, dg_param *table, int32_t index) {
     dg_node *whole = graph ? dg_parameter_node(graph, table, "lookup") : NULL;
     if (!whole) return graph ? dg_invalid(graph) : DG_NONE;
-    dg_recipe recipe = {&lookup_op, &whole, 1, index};
-    uint32_t *memo = dg_memo_for(graph, &recipe);
-    dg_expr entry = dg_recall(graph, memo, &recipe);
-    if (entry.pool) return entry;
-    dg_node *node = dg_node_of(entry = dg_lookup_batch(graph, table, &index, 1));
-    if (node) node->flags |= DG_NODE_ENTRY;
-    dg_remember(memo, node);
+    dg_recipe recipe = {.op = &lookup_op, .args = &whole, .arg_count = 1, .entry = index};
+    dg_expr entry = dg_recall(graph, &recipe);
+    if (!entry.pool) dg_remember(&recipe, entry = dg_lookup_batch(graph, table, &index, 1));
     return entry;
 }

@@ -96,7 +96,8 @@ END_TEST
 
 START_TEST(a_parameter_survives_clears_but_not_its_model) {
     dg_model *brief = dg_model_new(context, "brief", 1, NULL);
-    dg_expr p = dg_parameter(graph, dg_model_add(brief, "p", DG_SHAPE(2, 1), (dg_init){DG_INIT_CONSTANT, 3}));
+    dg_expr p = dg_parameter(
+        graph, dg_model_add(brief, "p", DG_SHAPE(2, 1), (dg_init){.kind = DG_INIT_CONSTANT, .scale = 3}));
     dg_graph_clear(graph);
     ASSERT_VALUE(p, 3, 3);
     dg_expr computed = dg_matmul(p, VECTOR(2)), pending = dg_matmul(p, VECTOR(4));

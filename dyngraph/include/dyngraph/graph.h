@@ -26,8 +26,8 @@ DG_API dg_expr dg_graph_fail(dg_graph *graph, dg_status status, const char *form
  * backward. */
 DG_API bool dg_graph_set_gradients(dg_graph *graph, bool enabled);
 DG_API bool dg_graph_set_batching(dg_graph *graph, bool enabled);
-/* With sharing, building a dg_lookup that the current pool already holds, or the same dg_affine of it, may
- * give that node again, so a repeated word is projected once. */
+/* With sharing, building a dg_lookup that the current pool already holds may give that node again, and so may
+ * the first few products and LSTM cells on lookups. So a repeated word is projected once. */
 DG_API bool dg_graph_set_sharing(dg_graph *graph, bool enabled);
 /* Random nodes draw from this seed and the number of them built since. */
 DG_API void dg_graph_set_seed(dg_graph *graph, uint64_t seed);
