@@ -68,7 +68,7 @@ static void *allocate(dg_model *model, dg_arena_pool *pool, dg_space space, size
 }
 
 void dg_model_fail(dg_model *model, dg_status status, const char *format, ...) {
-    if (!model || model->error.status != DG_OK) return;
+    if (!model || model->failures++) return;
     va_list arguments;
     va_start(arguments, format);
     model->error.status = status;
@@ -76,13 +76,16 @@ void dg_model_fail(dg_model *model, dg_status status, const char *format, ...) {
     va_end(arguments);
 }
 
-static bool finish(dg_model *model) {
-    return dg_queue_finish(&model->queue, model->error.status == DG_OK ? &model->error : NULL) == DG_OK;
+bool dg_model_finish(dg_model *model) {
+    if (dg_queue_finish(&model->queue, model->error.status == DG_OK ? &model->error : NULL) == DG_OK)
+        return true;
+    model->failures++;
+    return false;
 }
 
 void *dg_model_alloc(dg_model *model, size_t bytes) {
     void *memory = allocate(model, model->records, DG_RECORDS, bytes);
-    return finish(model) ? memory : NULL;
+    return dg_model_finish(model) ? memory : NULL;
 }
 
 bool dg_model_set_initialising(dg_model *model, bool enabled) {
@@ -151,7 +154,7 @@ static dg_param *add(dg_model *model, const char *name, dg_shape shape, dg_init 
     if (check_request(model, path, shape, init, table) && make_room(model))
         param = new_param(model, path, shape, table);
     if (param) dg_param_initialise(param, model->skips_initialising ? DG_ZEROS : init);
-    if (!finish(model) || !param) return NULL;
+    if (!dg_model_finish(model) || !param) return NULL;
     model->params[model->count++] = param;
     model->block_floats += dg_param_block_floats(param);
     return param;

@@ -39,7 +39,8 @@ struct dg_model {
     char prefix[DG_MAX_NAME + 1];
     size_t depth, failed_depth; /* Those that could not be opened lie within the others. */
     uint8_t starts[DG_MAX_NAME / 2];
-    dg_error error;
+    size_t failures;
+    dg_error error; /* The first of them. */
 };
 
 dg_model *dg_model_retain(dg_model *model);
@@ -48,6 +49,8 @@ void dg_model_release(dg_model *model);
 /* Keeps a failure to add to the model, if it is the first. */
 void dg_model_fail(dg_model *model, dg_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4), cold));
+/* Ends the work on the model's queue; false, with the failure kept, if it had one. */
+bool dg_model_finish(dg_model *model);
 /* `name` within the open collections; false, with the failure kept, if it is empty or too long. */
 bool dg_model_path(dg_model *model, const char *name, char path[DG_MAX_NAME + 1]);
 bool dg_path_is_in(const char *path, const char *collection);

@@ -1,35 +1,53 @@
-#include "dyngraph/graph.h"
-#include "dyngraph/model.h"
-#include "dyngraph/nn.h"
+/* The linear layer, and the plain LSTM with nothing between it and its ops. */
+#include "dyngraph/nn/parts.h"
 
 #include <stdio.h>
 
-enum { LONGEST_NAME = 255 };
-
-typedef struct {
-    char text[LONGEST_NAME + 1];
-} path;
-
-/* Empty if it does not fit, which the model then refuses. */
-static path join(const char *name, const char *part) {
-    path joined;
-    if (!name || !*name || snprintf(joined.text, sizeof joined.text, "%s/%s", name, part) > LONGEST_NAME)
-        joined.text[0] = '\0';
-    return joined;
+dg_param *dg_add_weight(dg_model *model, const char *name, int64_t out, int64_t in) {
+    return dg_model_add(model, name, DG_SHAPE(out, in), DG_GLOROT);
 }
 
-static dg_param *add_weight(dg_model *model, const char *name, const char *part, int64_t out, int64_t in) {
-    return dg_model_add(model, join(name, part).text, DG_SHAPE(out, in), DG_GLOROT);
+dg_param *dg_add_bias(dg_model *model, const char *name, int64_t out) {
+    return dg_model_add(model, name, DG_SHAPE(out), DG_ZEROS);
 }
 
-static dg_param *add_bias(dg_model *model, const char *name, int64_t out) {
-    return dg_model_add(model, join(name, "b").text, DG_SHAPE(out), DG_ZEROS);
+dg_short_name dg_number_name(int32_t number) {
+    dg_short_name name;
+    (void)snprintf(name.text, sizeof name.text, "%d", number);
+    return name;
+}
+
+void *dg_layer_scratch(dg_graph *graph, size_t count, size_t size, dg_expr *failure) {
+    dg_pool *pool = graph ? dg_graph_current_pool(graph) : NULL;
+    void *memory = pool && count <= SIZE_MAX / size ? dg_pool_alloc(pool, count * size) : NULL;
+    if (memory) return memory;
+    *failure = pool ? dg_graph_fail(graph, DG_ERROR_MEMORY, "a layer has no room for %zu items", count)
+                    : dg_graph_fail(graph, DG_ERROR_ARGUMENT, "a layer needs a pool to be in use");
+    return NULL;
+}
+
+static dg_linear with_bias(dg_model *model, dg_param *w, bool bias) {
+    dg_linear layer = {w, NULL};
+    /* Without the bias that was asked for, the layer must fail rather than compute something else. */
+    if (w && bias && !(layer.b = dg_add_bias(model, "b", w->shape.dims[0]))) layer.w = NULL;
+    return layer;
 }
 
 dg_linear dg_linear_add(dg_model *model, const char *name, int64_t in, int64_t out, bool bias) {
-    dg_linear layer = {add_weight(model, name, "w", out, in), NULL};
-    /* Without the bias that was asked for, the layer must fail rather than compute something else. */
-    if (bias && !(layer.b = add_bias(model, name, out))) layer.w = NULL;
+    dg_model_begin_collection(model, name);
+    dg_linear layer = with_bias(model, dg_add_weight(model, "w", out, in), bias);
+    dg_model_end_collection(model);
+    return layer;
+}
+
+dg_linear dg_linear_add_tied(dg_model *model, const char *name, dg_param *w, bool bias) {
+    if (!w || w->shape.rank != 2) {
+        dg_model_fail(model, DG_ERROR_SHAPE, "layer \"%s\" can only be tied to a matrix", name ? name : "");
+        return (dg_linear){NULL, NULL};
+    }
+    dg_model_begin_collection(model, name);
+    dg_linear layer = with_bias(model, w, bias);
+    dg_model_end_collection(model);
     return layer;
 }
 
@@ -39,12 +57,10 @@ dg_expr dg_linear_apply(const dg_linear *layer, dg_expr x) {
 }
 
 dg_lstm dg_lstm_add(dg_model *model, const char *name, int64_t in, int64_t hidden) {
-    int64_t gates = hidden > 0 && hidden <= INT32_MAX ? 4 * hidden : 0;
-    dg_lstm layer;
-    layer.w = add_weight(model, name, "w", gates, in);
-    layer.u = add_weight(model, name, "u", gates, hidden);
-    layer.b = add_bias(model, name, gates);
-    return layer;
+    dg_model_begin_collection(model, name);
+    dg_rnn_cell cell = dg_cell_add(model, DG_RNN_OPTIONS(), in, hidden);
+    dg_model_end_collection(model);
+    return (dg_lstm){cell.params[0], cell.params[1], cell.params[2]};
 }
 
 dg_lstm_state dg_lstm_step(const dg_lstm *layer, dg_lstm_state state, dg_expr x) {
@@ -55,19 +71,17 @@ dg_lstm_state dg_lstm_step(const dg_lstm *layer, dg_lstm_state state, dg_expr x)
 
 dg_bilstm dg_bilstm_add(dg_model *model, const char *name, int64_t in, int64_t hidden) {
     dg_bilstm layer;
-    layer.forward = dg_lstm_add(model, join(name, "forward").text, in, hidden);
-    layer.backward = dg_lstm_add(model, join(name, "backward").text, in, hidden);
+    dg_model_begin_collection(model, name);
+    layer.forward = dg_lstm_add(model, "forward", in, hidden);
+    layer.backward = dg_lstm_add(model, "backward", in, hidden);
+    dg_model_end_collection(model);
     return layer;
 }
 
 void dg_bilstm_apply(const dg_bilstm *layer, const dg_expr *inputs, size_t count, dg_expr *outputs) {
     if (!count) return;
-    dg_graph *graph = dg_expr_graph(inputs[0]);
-    dg_pool *pool = dg_graph_current_pool(graph);
-    dg_expr *ahead = dg_pool_alloc(pool, count * sizeof *ahead);
+    dg_expr failure, *ahead = dg_layer_scratch(dg_expr_graph(inputs[0]), count, sizeof *ahead, &failure);
     if (!ahead) {
-        dg_expr failure =
-            dg_graph_fail(graph, pool ? DG_ERROR_MEMORY : DG_ERROR_ARGUMENT, "bilstm: no pool is in use");
         for (size_t t = 0; t < count; t++) outputs[t] = failure;
         return;
     }

@@ -13,6 +13,8 @@ typedef struct {
     dg_param *w, *b;
 } dg_linear;
 DG_API dg_linear dg_linear_add(dg_model *model, const char *name, int64_t in, int64_t out, bool bias);
+/* With a weight that exists already, such as a table of embeddings, whose gradients then add up. */
+DG_API dg_linear dg_linear_add_tied(dg_model *model, const char *name, dg_param *w, bool bias);
 DG_API dg_expr dg_linear_apply(const dg_linear *layer, dg_expr x);
 
 /* Adds NAME/w, NAME/u and NAME/b, with gates in the order i, f, o, g and a constant forget bias of 1. */
@@ -33,6 +35,147 @@ DG_API dg_bilstm dg_bilstm_add(dg_model *model, const char *name, int64_t in, in
 DG_API void dg_bilstm_apply(const dg_bilstm *layer, const dg_expr *inputs, size_t count, dg_expr *outputs);
 /* Joins the two directions' last h; the zero expression if there are no inputs. */
 DG_API dg_expr dg_bilstm_summary(const dg_bilstm *layer, const dg_expr *inputs, size_t count);
+
+/* Recurrent networks of any kind and depth. Parameters are made in the order of DyNet's builders */
+
+enum { DG_MAX_LAYERS = 8, DG_CELL_PARAMETERS = 11 };
+
+typedef enum {
+    DG_RNN_SIMPLE,
+    DG_RNN_GRU,
+    DG_RNN_LSTM,
+    DG_RNN_NORMALISED_LSTM, /* With layer normalisation of both products and of the cell. */
+    DG_RNN_COUPLED_LSTM,    /* The forget gate is 1 less the input gate, and the gates see the cell. */
+} dg_rnn_kind;
+
+typedef struct {
+    size_t size;
+    dg_rnn_kind kind;
+    int layers;
+    float forget_bias; /* For DG_RNN_LSTM and DG_RNN_NORMALISED_LSTM. */
+} dg_rnn_options;
+#define DG_RNN_OPTIONS(...)                                                                                  \
+    DG_OPTIONS(dg_rnn_options, .kind = DG_RNN_LSTM, .layers = 1, .forget_bias = 1, __VA_ARGS__)
+
+/* One layer in one direction. */
+typedef struct {
+    dg_rnn_kind kind;
+    float forget_bias;
+    dg_param *params[DG_CELL_PARAMETERS];
+} dg_rnn_cell;
+
+/* Adds NAME/0/..., NAME/1/... for its layers. `options` may be NULL. */
+typedef struct {
+    int layers;
+    dg_rnn_cell cells[DG_MAX_LAYERS];
+} dg_rnn;
+DG_API dg_rnn dg_rnn_add(dg_model *model, const char *name, int64_t in, int64_t hidden,
+                         const dg_rnn_options *options);
+
+/* Variational dropout: the rates at which a layer's input and its previous h are dropped, by masks that last
+ * for a whole sequence. Each of `batch` examples gets its own; 0 counts as 1. */
+typedef struct {
+    float input, hidden;
+    int64_t batch;
+} dg_rnn_dropout;
+
+/* A plain value, which a step never changes: any state can be continued, any number of times. Zeroed, it is
+ * the start, without dropout; set `layers` to start from elsewhere. Only LSTMs have a c. */
+typedef struct {
+    dg_expr output; /* The top layer's h. */
+    dg_lstm_state layers[DG_MAX_LAYERS];
+    struct {
+        dg_expr input, hidden;
+    } masks[DG_MAX_LAYERS];
+} dg_rnn_state;
+
+/* The start, with new masks. */
+DG_API dg_rnn_state dg_rnn_start(const dg_rnn *rnn, dg_graph *graph, dg_rnn_dropout dropout);
+/* `state` may be NULL for the start. */
+DG_API dg_rnn_state dg_rnn_step(const dg_rnn *rnn, const dg_rnn_state *state, dg_expr x);
+/* A step for each input; returns the last state. `outputs` may be NULL, or `inputs`. */
+DG_API dg_rnn_state dg_rnn_apply(const dg_rnn *rnn, const dg_rnn_state *state, const dg_expr *inputs,
+                                 size_t count, dg_expr *outputs);
+/* The state copied into `pool`, as by dg_keep; with `detach`, no gradient flows back through it. */
+DG_API dg_rnn_state dg_rnn_keep(const dg_rnn_state *state, dg_pool *pool, bool detach);
+
+/* Adds NAME/K/forward/... and NAME/K/backward/..., of `hidden` each. Layer K + 1 reads both of layer K. */
+typedef struct {
+    int layers;
+    dg_rnn_cell forward[DG_MAX_LAYERS], backward[DG_MAX_LAYERS];
+} dg_birnn;
+DG_API dg_birnn dg_birnn_add(dg_model *model, const char *name, int64_t in, int64_t hidden,
+                             const dg_rnn_options *options);
+/* outputs[t] joins the top layer's two h at position t. `outputs` may be `inputs`. Returns the two
+ * directions' last h, joined; the zero expression if there are no inputs. */
+DG_API dg_expr dg_birnn_apply(const dg_birnn *rnn, dg_rnn_dropout dropout, const dg_expr *inputs,
+                              size_t count, dg_expr *outputs);
+
+/* Tree LSTMs */
+
+typedef enum {
+    DG_TREE_CHILD_SUM, /* The order of the children does not matter. */
+    DG_TREE_NARY,      /* Weights for each of `arity` positions; further children share the last. */
+    /* An LSTM reads the input and then the children's outputs, so `in` must equal `hidden`. */
+    DG_TREE_UNIDIRECTIONAL,
+    DG_TREE_BIDIRECTIONAL, /* Two of half the size do, the second with the children reversed. */
+} dg_tree_kind;
+
+enum { DG_MAX_ARITY = 16 };
+
+typedef struct {
+    size_t size;
+    dg_tree_kind kind;
+    int layers, arity;
+} dg_tree_options;
+#define DG_TREE_OPTIONS(...)                                                                                 \
+    DG_OPTIONS(dg_tree_options, .kind = DG_TREE_CHILD_SUM, .layers = 1, .arity = 2, __VA_ARGS__)
+
+typedef struct {
+    dg_expr output;
+    dg_lstm_state layers[DG_MAX_LAYERS]; /* Of the first two kinds. */
+} dg_tree_state;
+
+/* It belongs to the model. NULL on a failure. `options` may be NULL. */
+typedef struct dg_tree_lstm dg_tree_lstm;
+DG_API const dg_tree_lstm *dg_tree_lstm_add(dg_model *model, const char *name, int64_t in, int64_t hidden,
+                                            const dg_tree_options *options);
+/* A node's state, from its input and its children's states. A node with children may have DG_NONE for `x`,
+ * which counts as zeros. */
+DG_API dg_tree_state dg_tree_lstm_node(const dg_tree_lstm *tree, dg_expr x, const dg_tree_state *children,
+                                       size_t count);
+
+/* Output layers: a distribution over words, from a vector */
+
+/* With none of the last three, one softmax covers all the words. At most one may be given; arrays have an
+ * element for each word, and are not kept. */
+typedef struct {
+    size_t size;
+    bool bias;
+    dg_param *tied; /* One softmax, whose weight is this [words, in] table or matrix. */
+    const int32_t
+        *classes; /* Class-factored: first the class, which is any number, then the word within it. */
+    /* Hierarchical: each byte of a path, such as a Brown cluster's "0110", is one choice, and a last choice
+     * tells apart the words that share a path. */
+    const char *const *paths;
+} dg_softmax_options;
+#define DG_SOFTMAX_OPTIONS(...) DG_OPTIONS(dg_softmax_options, .bias = true, __VA_ARGS__)
+
+/* Adds NAME/w and NAME/b for the first choice, and NAME/1/w, NAME/1/b... for the others. It belongs to the
+ * model. NULL on a failure. `options` may be NULL. */
+typedef struct dg_softmax_layer dg_softmax_layer;
+DG_API const dg_softmax_layer *dg_softmax_layer_add(dg_model *model, const char *name, int64_t in,
+                                                    int64_t words, const dg_softmax_options *options);
+/* -log p(word | x), which costs only the choices on the word's path. The batch form takes a word for each
+ * example of `x`. */
+DG_API dg_expr dg_softmax_layer_loss(const dg_softmax_layer *layer, dg_expr x, int32_t word);
+DG_API dg_expr dg_softmax_layer_loss_batch(const dg_softmax_layer *layer, dg_expr x, const int32_t *words,
+                                           int64_t count);
+/* log p of every word, [words]. */
+DG_API dg_expr dg_softmax_layer_log_probabilities(const dg_softmax_layer *layer, dg_expr x);
+/* Computes `x`, one example, and draws a word, from the graph's seed as random nodes do. Errors go to the
+ * graph. */
+DG_API dg_status dg_softmax_layer_sample(const dg_softmax_layer *layer, dg_expr x, int32_t *word);
 
 DG_END_DECLARATIONS
 

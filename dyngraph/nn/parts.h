@@ -1,0 +1,37 @@
+/* What the layers share. Parameters are added to the model's open collection. */
+#ifndef DG_NN_PARTS_H
+#define DG_NN_PARTS_H
+
+#include "dyngraph/graph.h"
+#include "dyngraph/graph/model.h"
+#include "dyngraph/nn.h"
+
+dg_param *dg_add_weight(dg_model *model, const char *name, int64_t out, int64_t in);
+dg_param *dg_add_bias(dg_model *model, const char *name, int64_t out);
+
+typedef struct {
+    char text[12];
+} dg_short_name;
+dg_short_name dg_number_name(int32_t number);
+
+/* The size of so many gates together; 0, which the model refuses, if `hidden` is out of range. */
+static inline int64_t dg_gates_size(int64_t gates, int64_t hidden) {
+    return hidden > 0 && hidden <= INT32_MAX ? gates * hidden : 0;
+}
+
+/* An array in the graph's current pool; NULL, with the invalid expression in `failure`, if there is no room.
+ */
+void *dg_layer_scratch(dg_graph *graph, size_t count, size_t size, dg_expr *failure);
+
+/* sum + W x, where an `x` that is absent counts as zeros. */
+static inline dg_expr dg_plus_product(dg_graph *graph, dg_expr sum, dg_param *w, dg_expr x) {
+    return x.pool ? dg_affine(dg_parameter(graph, w), x, sum) : sum;
+}
+
+/* `options` has been checked. */
+dg_rnn_cell dg_cell_add(dg_model *model, const dg_rnn_options *options, int64_t in, int64_t hidden);
+/* `seen` is state.h as the gates see it, after dropout. */
+dg_lstm_state dg_cell_step(const dg_rnn_cell *cell, dg_graph *graph, dg_lstm_state state, dg_expr seen,
+                           dg_expr x);
+
+#endif
