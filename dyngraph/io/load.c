@@ -133,6 +133,23 @@ dg_status dg_model_file_load(dg_model_file *file, dg_model *model, dg_error *err
     return status;
 }
 
+dg_status dg_model_file_import(dg_model_file *file, dg_model *model,
+                               bool (*is_table)(void *closure, const char *name), void *closure,
+                               dg_error *error) {
+    if (!file || !model) return dg_error_set(error, DG_ERROR_ARGUMENT, "the model or its file is NULL");
+    dg_status status = DG_OK;
+    for (size_t i = 0; status == DG_OK && i < file->stored.count; i++) {
+        const dg_stored_tensor *tensor = &file->stored.tensors[i];
+        bool table = is_table && is_table(closure, tensor->name);
+        dg_param *param =
+            (table ? dg_model_add_table : dg_model_add)(model, tensor->name, tensor->shape, DG_ZEROS);
+        const dg_error *cause = dg_model_error(model);
+        status = param ? read_tensor(file, tensor, param, NULL, error)
+                       : dg_error_set(error, cause->status, "%s: %s", file->stored.path, cause->message);
+    }
+    return status;
+}
+
 dg_status dg_model_load(dg_model *model, const char *path, dg_error *error) {
     dg_error cause;
     dg_model_file *file = dg_model_file_open(path, &cause);

@@ -53,6 +53,9 @@ void trial_expect_value(trial *t, const char *what, dg_expr x, const json_t *ten
 
 /* One for each kind of case. */
 void run_op_case(trial *t, const json_t *record);
+void run_builder_case(trial *t, const json_t *record);
+void run_trainer_case(trial *t, const json_t *record);
+void run_tagger_case(trial *t, const json_t *record);
 
 typedef struct {
     size_t passed, failed;

@@ -11,6 +11,9 @@ static const struct {
     void (*run)(trial *t, const json_t *record);
 } kinds[] = {
     {"op", run_op_case},
+    {"builder", run_builder_case},
+    {"trainer", run_trainer_case},
+    {"tokens", run_tagger_case},
 };
 
 typedef struct {

@@ -1,8 +1,11 @@
-/* Model files: one safetensors file with the weights, the caller's metadata and a checksum over both. */
+/* Model files: one safetensors file with the weights, the caller's metadata and a checksum over both. Also
+ * DyNet's text models, and pretrained embeddings. */
 #ifndef DYNGRAPH_IO_H
 #define DYNGRAPH_IO_H
 
 #include "dyngraph/base.h"
+
+#include <stdio.h>
 
 DG_BEGIN_DECLARATIONS
 
@@ -36,6 +39,53 @@ DG_API void dg_model_file_free(dg_model_file *file);
 /* NULL if there is no such key. It belongs to the file. */
 DG_API const char *dg_model_file_metadata(const dg_model_file *file, const char *key);
 DG_API dg_status dg_model_file_load(dg_model_file *file, dg_model *model, dg_error *error);
+/* Adds the file's tensors to `model`, in the order of their data. Those for which `is_table`, which may be
+ * NULL, says so become tables. After an error the model is only fit to be freed. */
+DG_API dg_status dg_model_file_import(dg_model_file *file, dg_model *model,
+                                      bool (*is_table)(void *closure, const char *name), void *closure,
+                                      dg_error *error);
+
+/* DyNet's text models. Indices keep their meaning, except that a table's entry index comes first here and
+ * last there. Numbers are read and written alike in every locale, and in pieces */
+
+typedef struct {
+    size_t size;
+    const char *collection; /* Only the model's parameters under this path; NULL for all. */
+    /* The collection's path in the file, such as "/tagger/output": only records under it are read, and names
+     * are written with it in place of `collection`. NULL reads all, and writes the names as they are. */
+    const char *key;
+    /* Matches records to parameters by their names below those paths. Otherwise they match as in DyNet: the
+     * k-th of the file's tables is the model's k-th, and so with the other parameters. */
+    bool by_name;
+    dg_gradients *gradients; /* If not NULL, these are written too, or set from the file. */
+} dg_dynet_options;
+#define DG_DYNET_OPTIONS(...) DG_OPTIONS(dg_dynet_options, __VA_ARGS__)
+
+/* Replaces `path` atomically. `options` may be NULL. */
+DG_API dg_status dg_dynet_save(const dg_model *model, const char *path, const dg_dynet_options *options,
+                               dg_error *error);
+/* The file is read twice, first to check it: unless it is whole and matches the model, the model is
+ * unchanged. */
+DG_API dg_status dg_dynet_load(dg_model *model, const char *path, const dg_dynet_options *options,
+                               dg_error *error);
+/* A new model with a parameter for each record, named as it is without the first slash. */
+DG_API dg_model *dg_dynet_read(dg_context *context, const char *path, dg_error *error);
+
+/* Pretrained embeddings: the text files of word2vec, GloVe and fastText, a word and its numbers to a line */
+
+typedef struct dg_embeddings dg_embeddings;
+/* Reads as far as the first vector. The second form borrows a stream, which messages call `name`. */
+DG_API dg_embeddings *dg_embeddings_open(const char *path, dg_error *error);
+DG_API dg_embeddings *dg_embeddings_open_stream(FILE *stream, const char *name, dg_error *error);
+DG_API void dg_embeddings_free(dg_embeddings *file);
+/* The numbers in each vector. */
+DG_API int64_t dg_embeddings_size(const dg_embeddings *file);
+/* Reads the rest of the file, and gives each entry of `table` the first vector whose word `find` maps to it;
+ * `find` gives a negative number for a word to skip. Other entries keep their values, and on an error all do.
+ * `found`, which may be NULL, gets the number of entries set. */
+DG_API dg_status dg_embeddings_load(dg_embeddings *file, dg_param *table,
+                                    int32_t (*find)(void *closure, const char *word), void *closure,
+                                    size_t *found, dg_error *error);
 
 DG_END_DECLARATIONS
 
