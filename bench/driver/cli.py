@@ -22,7 +22,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help=f"all, or some of: {', '.join(WORKLOADS)}")
     add("--json", action="store_true", help="print a line of JSON per workload")
-    add("--data", type=Path, metavar="DIR", help="the corpora, in text/, tags/ and trees/ (default: synthetic)")
+    add("--data", type=Path, metavar="DIR", help="the corpora, in text/, tags/, trees/, classes/ (default: synthetic)")
     add("--peers", default=",".join(PEERS), metavar="A,B", help="default: %(default)s; or none")
     add("--rounds", type=int, default=9, metavar="N", help="turns that each side gets (default: %(default)s)")
     add("--seconds", type=float, default=0.25, metavar="S", help="mean length of a turn (default: %(default)s)")

@@ -160,3 +160,24 @@ def tree(data: Path | None) -> Corpus:
         products = len(words) * leaf + (len(words) - 1) * inner + len(nodes) * output
         examples.append(Example(integers, 1, products, words, []))
     return Corpus(len(vocabulary) + 1, 0, len(labels), leaf + inner + output, examples)
+
+
+def parse_labelled(line: bytes) -> tuple[bytes, list[bytes]]:
+    label, _, text = line.partition(b"|||")
+    if not label.strip() or not text.split():
+        raise ValueError("expected label ||| words")
+    return label.strip(), text.split()
+
+
+@cache
+def cnn(data: Path | None) -> Corpus:
+    """Only a filter's best position has a gradient, so the backward pass is counted for that one alone."""
+    texts = _read(data, ["classes/train.txt"], synthetic.classes, parse_labelled)
+    vocabulary = _number((word for _, sentence in texts for word in sentence), 1)
+    labels = _number(label for label, _ in texts)
+    filters, output = 100 * (3 + 4 + 5) * EMBEDDING, len(labels) * 300
+    examples = []
+    for label, sentence in texts:
+        words = [vocabulary[word] for word in sentence]
+        examples.append(Example([labels[label], *words], 1, (len(words) + 2) * filters // 3 + output, words, []))
+    return Corpus(len(vocabulary) + 1, 0, len(labels), filters + output, examples)

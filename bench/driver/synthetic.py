@@ -33,3 +33,8 @@ def trees() -> Iterator[str]:
             at = len(nodes) - 2 if generator.random() < 0.4 else generator.randrange(len(nodes) - 1)
             nodes[at : at + 2] = [f"({generator.randrange(5)} {nodes[at]} {nodes[at + 1]})"]
         yield nodes[0]
+
+
+def classes() -> Iterator[str]:
+    generator = random.Random(4)
+    return (f"{generator.randrange(5)} ||| {' '.join(words)}" for words in _sentences(generator, 8500, 20_000, 19))

@@ -102,6 +102,13 @@ _TABLE = [
         by_hand="joint+compact joint+hoisted",
         usual="plain",
     ),
+    Workload(
+        "cnn",
+        Kind.TRAINING,
+        "sentences",
+        training(corpora.cnn, 1),
+        {"dynet": "by-hand plain", "pytorch": "plain onednn conv winners winners+onednn"},
+    ),
     _chain("chain-build"),
     _chain("chain"),
 ]

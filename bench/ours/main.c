@@ -21,6 +21,7 @@ static const workload_row workloads[] = {
     {"tree64", &training_workload, TRAIN_TREE, NULL},
     {"lm", &training_workload, TRAIN_LM, NULL},
     {"lm16", &training_workload, TRAIN_LM, NULL},
+    {"cnn", &training_workload, TRAIN_CNN, NULL},
     {"beam5", &beam_workload, 5, NULL},
     {"beam20", &beam_workload, 20, NULL},
     {"chain", &chain_workload, CHAIN_DIFFERENTIATE, NULL},

@@ -1,6 +1,7 @@
 /* The training workloads: the command's own networks, at the benchmark's sizes. */
 #include "bench/ours/ids.h"
 #include "bench/ours/workload.h"
+#include "dyngraph/models/classifier/network.h"
 #include "dyngraph/models/lm/network.h"
 #include "dyngraph/models/sentence/arrays.h"
 #include "dyngraph/models/tagger/network.h"
@@ -14,6 +15,7 @@ struct training {
     tagger_network tagger;
     tree_network tree;
     lm_network lm;
+    classifier_network cnn;
     dg_expr (*loss)(const training *state, dg_graph *graph, id_example item);
     dg_gradients *gradients;
     dg_trainer *trainer;
@@ -54,12 +56,27 @@ static dg_expr lm_example_loss(const training *state, dg_graph *graph, id_exampl
     return lm_loss(&state->lm, graph, item.integers, item.count, 0);
 }
 
+static dg_expr cnn_example_loss(const training *state, dg_graph *graph, id_example item) {
+    if (item.count < 2) return malformed(graph);
+    return dg_cross_entropy(classifier_scores(&state->cnn, graph, item.integers + 1, item.count - 1, 0),
+                            item.integers[0]);
+}
+
 static void add_network(training *state, dg_model *model, int variant) {
     const id_file *ids = &state->ids;
     if (variant == TRAIN_LM) {
         state->lm =
             lm_network_add(model, &(lm_sizes){.words = ids->words, .word_size = EMBEDDING, .hidden = 256});
         state->loss = lm_example_loss;
+    } else if (variant == TRAIN_CNN) {
+        classifier_sizes sizes = {.words = ids->words,
+                                  .word_size = EMBEDDING,
+                                  .filters = 100,
+                                  .labels = ids->classes,
+                                  .least_width = 3,
+                                  .most_width = 5};
+        state->cnn = classifier_network_add(model, &sizes);
+        state->loss = cnn_example_loss;
     } else if (variant == TRAIN_TREE) {
         tree_sizes sizes = {
             .words = ids->words, .word_size = EMBEDDING, .hidden = 128, .labels = ids->classes};

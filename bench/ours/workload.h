@@ -26,7 +26,7 @@ typedef struct {
     void (*tear_down)(void *state); /* May be NULL. Called after a failed set_up too. */
 } workload;
 
-enum { TRAIN_TAGGER, TRAIN_CHAR, TRAIN_TREE, TRAIN_LM };
+enum { TRAIN_TAGGER, TRAIN_CHAR, TRAIN_TREE, TRAIN_LM, TRAIN_CNN };
 enum { CHAIN_BUILD, CHAIN_DIFFERENTIATE };
 /* The variant of a search is its beam. */
 extern const workload training_workload, beam_workload, chain_workload;

@@ -20,7 +20,7 @@ typedef struct {
     dg_status (*run)(const arguments *line, dg_error *error);
 } verb;
 
-extern const verb train_verb, decode_verb, eval_verb, info_verb, pools_verb;
+extern const verb train_verb, decode_verb, eval_verb, info_verb, convert_verb, pools_verb;
 
 /* `verbs` ends with NULL. */
 void print_overview(FILE *file, const verb *const *verbs);
@@ -44,6 +44,8 @@ dg_status workspace_configure(workspace *work, const arguments *line, dg_error *
 dg_status workspace_report(workspace *work, dg_error *error);
 void workspace_close(workspace *work);
 
+/* Whether both paths exist, and are one file. */
+bool same_file(const char *a, const char *b);
 /* Refuses a flag that names, as its output, a file that another argument names. */
 dg_status check_distinct_output(const arguments *line, const char *flag_name, dg_error *error);
 /* Leaves `*file` NULL if the flag was not given. */

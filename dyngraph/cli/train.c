@@ -1,11 +1,15 @@
 /* dyngraph train */
 #include "dyngraph/cli/command.h"
 #include "dyngraph/cli/progress.h"
+#include "dyngraph/models/pretrained.h"
 
 static const flag flags[] = {
     {"train", FLAG_TEXT, ONE_OR_TWO_FILES, NULL, 0, 0, "the examples; - for standard input"},
     {"dev", FLAG_TEXT, ONE_OR_TWO_FILES, NULL, 0, 0, "held-out examples, whose loss is shown after epochs"},
     {"out", FLAG_TEXT, "MODEL", NULL, 0, 0, "the model file, replaced only when training has succeeded"},
+    {"embeddings", FLAG_TEXT, "FILE", NULL, 0, 0,
+     "start the word table from word2vec, GloVe or fastText text"},
+    {"freeze-embeddings", FLAG_SWITCH, NULL, NULL, 0, 0, "and do not train that table"},
     {0},
 };
 
@@ -24,6 +28,8 @@ static dg_status read_flags(workspace *work, const arguments *line, dg_error *er
         return dg_error_set(error, DG_ERROR_ARGUMENT, "--out MODEL is required");
     if (setting_given(config, "epochs") && setting_given(config, "seconds"))
         return dg_error_set(error, DG_ERROR_ARGUMENT, "give --epochs or --seconds, not both");
+    if (setting_on(&work->options, "freeze-embeddings") && !setting_given(&work->options, "embeddings"))
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "--freeze-embeddings needs --embeddings FILE");
     status = check_distinct_output(line, "out", error);
     return status == DG_OK ? dg_model_check_writable(setting_text(&work->options, "out"), error) : status;
 }
@@ -34,6 +40,16 @@ static dg_status read_examples(workspace *work, const arguments *line, const cha
     if (!path) return DG_OK;
     return network_read_corpus(&work->net, path, arguments_second(line, flag_name),
                                strcmp(flag_name, "train") == 0, examples, error);
+}
+
+static dg_status load_embeddings(workspace *work, pretrained *vectors, dg_error *error) {
+    size_t found = 0;
+    dg_status status =
+        pretrained_load(vectors, &work->net, setting_on(&work->options, "freeze-embeddings"), &found, error);
+    if (status == DG_OK)
+        (void)fprintf(stderr, "embeddings: %zu of %d words have a vector\n", found,
+                      vocabulary_size(&work->net.plan.vocabularies[0]));
+    return status;
 }
 
 static dg_status train_and_save(workspace *work, const corpus *examples, const corpus *dev, dg_error *error) {
@@ -54,13 +70,19 @@ static dg_status train_and_save(workspace *work, const corpus *examples, const c
 static dg_status run_train(const arguments *line, dg_error *error) {
     workspace work = {0};
     corpus examples = {0}, dev = {0};
+    pretrained vectors = {0};
     dg_status status = workspace_open(&work, &train_verb, line, error);
     if (status == DG_OK) status = read_flags(&work, line, error);
+    const char *vectors_path = setting_text(&work.options, "embeddings");
+    if (status == DG_OK && vectors_path)
+        status = pretrained_open(&vectors, vectors_path, &work.net.plan.config, error);
     if (status == DG_OK) status = read_examples(&work, line, "train", &examples, error);
     if (status == DG_OK) status = read_examples(&work, line, "dev", &dev, error);
     if (status == DG_OK)
         status = network_build(&work.net, work.context,
                                (uint64_t)setting_integer(&work.net.plan.config, "seed"), error);
+    if (status == DG_OK && vectors_path) status = load_embeddings(&work, &vectors, error);
+    pretrained_close(&vectors);
     if (status == DG_OK) status = workspace_configure(&work, line, error);
     if (status == DG_OK) status = train_and_save(&work, &examples, &dev, error);
     if (status == DG_OK) status = workspace_report(&work, error);

@@ -26,6 +26,11 @@ static bool is_same_file(const struct stat *output, const char *path) {
            other.st_ino == output->st_ino;
 }
 
+bool same_file(const char *a, const char *b) {
+    struct stat first;
+    return stat(a, &first) == 0 && is_same_file(&first, b);
+}
+
 dg_status check_distinct_output(const arguments *line, const char *flag_name, dg_error *error) {
     const char *path = NULL;
     for (size_t i = 0; i < line->flag_count; i++)

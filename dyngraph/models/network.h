@@ -20,7 +20,8 @@ void network_init(network *net, const task *kind);
  * vocabularies and chooses the defaults. The caller frees `examples`, after a failure too. */
 dg_status network_read_corpus(network *net, const char *path, const char *targets_path, bool training,
                               corpus *examples, dg_error *error);
-/* Makes the weights that the blueprint describes. */
+/* Makes the weights that the blueprint describes; with NO_SEED they are zeros, for a file to replace. */
+#define NO_SEED UINT64_MAX
 dg_status network_build(network *net, dg_context *context, uint64_t seed, dg_error *error);
 /* Accepts a zeroed network, and one on which a call failed. */
 void network_free(network *net);

@@ -1,4 +1,5 @@
 /* The table of tasks. */
+#include "dyngraph/models/classifier/task.h"
 #include "dyngraph/models/lm/task.h"
 #include "dyngraph/models/parser/task.h"
 #include "dyngraph/models/seq2seq/seq2seq.h"
@@ -6,7 +7,7 @@
 #include "dyngraph/models/tree/task.h"
 
 static const task *const tasks[] = {
-    &seq2seq_task, &tagger_task, &lm_task, &tree_task, &parser_task,
+    &seq2seq_task, &tagger_task, &lm_task, &tree_task, &parser_task, &classifier_task,
 };
 
 const task *task_at(size_t index) {

@@ -16,8 +16,9 @@ namespace {
 using ModelMaker = std::unique_ptr<Model> (*)(Weights &, const Corpus &);
 
 const std::map<std::string, ModelMaker> MODELS = {
-    {"lm", new_lm},       {"lm16", new_lm},       {"tagger", new_tagger}, {"tagger64", new_tagger},
-    {"char", new_tagger}, {"char64", new_tagger}, {"tree", new_tree},     {"tree64", new_tree}};
+    {"lm", new_lm},           {"lm16", new_lm},     {"tagger", new_tagger},
+    {"tagger64", new_tagger}, {"char", new_tagger}, {"char64", new_tagger},
+    {"tree", new_tree},       {"tree64", new_tree}, {"cnn", new_cnn}};
 
 const std::map<std::string, bool Style::*> STYLE_FLAGS = {{"autobatch", &Style::autobatch},
                                                           {"by-hand", &Style::by_hand},

@@ -71,6 +71,7 @@ inline Expression summed_loss(const Expression &logits, const Ids &targets) {
 std::unique_ptr<Model> new_lm(Weights &weights, const Corpus &corpus);
 std::unique_ptr<Model> new_tagger(Weights &weights, const Corpus &corpus);
 std::unique_ptr<Model> new_tree(Weights &weights, const Corpus &corpus);
+std::unique_ptr<Model> new_cnn(Weights &weights, const Corpus &corpus);
 std::unique_ptr<Workload> new_beam(Weights &weights, unsigned width);
 std::unique_ptr<Workload> new_chain(Weights &weights, bool evaluate);
 

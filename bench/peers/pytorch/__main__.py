@@ -12,6 +12,7 @@ import torch
 
 from .beam import Beam
 from .chain import Chain
+from .cnn import TextCnn
 from .layers import Style
 from .training import LanguageModel, Tagger, Training, TreeLstm
 from .weights import Weights
@@ -27,6 +28,7 @@ WORKLOADS: dict[str, Callable[[Weights, str], Workload]] = {
     "beam20": lambda weights, _: Beam(weights, 20),
     "chain": lambda weights, _: Chain(weights, backward=True),
     "chain-build": lambda weights, _: Chain(weights, backward=False),
+    "cnn": lambda weights, ids: Training(TextCnn, weights, ids),
     **dict.fromkeys(["tagger", "tagger64", "char", "char64"], lambda weights, ids: Training(Tagger, weights, ids)),
     **dict.fromkeys(["tree", "tree64"], lambda weights, ids: Training(TreeLstm, weights, ids)),
     **dict.fromkeys(["lm", "lm16"], lambda weights, ids: Training(LanguageModel, weights, ids)),

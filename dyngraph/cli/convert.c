@@ -1,0 +1,125 @@
+/* dyngraph convert */
+#include "dyngraph/cli/command.h"
+
+/* Safetensors has no notion of a lookup table, so a converted file lists its own under this key. */
+#define TABLES_KEY "tables"
+
+static const flag flags[] = {
+    {"tables", FLAG_TEXT, "NAME,NAME...", NULL, 0, 0,
+     "the tensors that are lookup tables, for a safetensors file that dyngraph did not write"},
+    {0},
+};
+
+/* A safetensors file begins with a length of 8 bytes whose last is zero, and text holds no zero. */
+static bool is_safetensors(const char *path) {
+    unsigned char start[8];
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    bool found = fread(start, 1, sizeof start, file) == sizeof start && start[sizeof start - 1] == 0;
+    (void)fclose(file);
+    return found;
+}
+
+static char *list_tables(const dg_model *model) {
+    json_t *names = json_array();
+    bool listed = names;
+    for (size_t i = 0; listed && i < dg_model_count(model); i++) {
+        const dg_param *param = dg_model_at(model, i);
+        if (dg_param_is_table(param))
+            listed = json_array_append_new(names, json_string(dg_param_name(param))) == 0;
+    }
+    char *text = listed ? json_dumps(names, JSON_COMPACT) : NULL;
+    json_decref(names);
+    return text;
+}
+
+static dg_status from_dynet(workspace *work, const char *source, const char *target, dg_error *error) {
+    if (setting_given(&work->options, "tables"))
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "--tables does not apply: %s is not safetensors",
+                            source);
+    work->net.model = dg_dynet_read(work->context, source, error);
+    if (!work->net.model) return error->status;
+    char *tables = list_tables(work->net.model);
+    if (!tables)
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s: a table's name is not UTF-8, or memory ran out",
+                            source);
+    dg_status status = dg_model_save(work->net.model, target, &(dg_metadata){TABLES_KEY, tables}, 1, error);
+    free(tables);
+    return status;
+}
+
+/* An array of strings, from the flag or else from the file. */
+static json_t *table_names(const char *given, const dg_model_file *file) {
+    const char *stored = dg_model_file_metadata(file, TABLES_KEY);
+    json_t *names = !given && stored ? json_loads(stored, 0, NULL) : NULL;
+    if (json_is_array(names)) return names;
+    json_decref(names);
+    names = json_array();
+    while (given && *given) {
+        size_t length = strcspn(given, ",");
+        if (json_array_append_new(names, json_stringn(given, length)) != 0) {
+            json_decref(names);
+            return NULL;
+        }
+        given += length + (given[length] == ',');
+    }
+    return names;
+}
+
+/* Crosses the name off, so that those left over are known to be missing. */
+static bool take_table(void *names, const char *name) {
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *listed = json_string_value(json_array_get(names, i));
+        if (listed && strcmp(listed, name) == 0) return json_array_remove(names, i) == 0;
+    }
+    return false;
+}
+
+static dg_status import_tensors(workspace *work, dg_model_file *file, const char *source, dg_error *error) {
+    work->net.model = dg_model_new(work->context, WEIGHTS_POOL, 0, error);
+    if (!work->net.model) return error->status;
+    json_t *names = table_names(setting_text(&work->options, "tables"), file);
+    if (!names) return out_of_memory(error);
+    dg_status status = dg_model_file_import(file, work->net.model, take_table, names, error);
+    const char *missing = json_string_value(json_array_get(names, 0));
+    if (status == DG_OK && missing)
+        status = dg_error_set(error, DG_ERROR_FORMAT, "%s has no tensor \"%s\" to make a table of", source,
+                              missing);
+    json_decref(names);
+    return status;
+}
+
+static dg_status to_dynet(workspace *work, const char *source, const char *target, dg_error *error) {
+    dg_model_file *file = dg_model_file_open(source, error);
+    if (!file) return error->status;
+    /* A task's network knows its own tables. */
+    bool trained = dg_model_file_metadata(file, "task") && !setting_given(&work->options, "tables");
+    dg_status status = trained ? network_load(&work->net, work->context, source, error)
+                               : import_tensors(work, file, source, error);
+    dg_model_file_free(file);
+    return status == DG_OK ? dg_dynet_save(work->net.model, target, NULL, error) : status;
+}
+
+static dg_status run_convert(const arguments *line, dg_error *error) {
+    const char *source = line->operands[0], *target = line->operands[1];
+    if (same_file(source, target))
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "%s is both the input and the output", target);
+    workspace work = {0};
+    dg_status status = workspace_open(&work, &convert_verb, line, error);
+    if (status == DG_OK) status = arguments_apply(line, &work.options, NULL, "any task", error);
+    if (status == DG_OK) status = dg_model_check_writable(target, error);
+    if (status == DG_OK)
+        status = (is_safetensors(source) ? to_dynet : from_dynet)(&work, source, target, error);
+    workspace_close(&work);
+    return status;
+}
+
+const verb convert_verb = {
+    .name = "convert",
+    .usage = "IN OUT",
+    .summary = "Turns a DyNet text model into safetensors, or safetensors into a DyNet text model.",
+    .least_operands = 2,
+    .most_operands = 2,
+    .flags = flags,
+    .run = run_convert,
+};

@@ -1,0 +1,40 @@
+/* Rows of delimited text, quoted as spreadsheets quote it, with a look at the lines ahead. For labelled.c. */
+#ifndef DYNGRAPH_TEXT_ROWS_H
+#define DYNGRAPH_TEXT_ROWS_H
+
+#include "dyngraph/text/array.h"
+#include "dyngraph/text/lines.h"
+
+typedef struct {
+    char *text;
+    size_t number;
+} held_line;
+
+/* Zeroed but for `lines`, it is ready. */
+typedef struct {
+    line_reader *lines;
+    ARRAY(held_line) ahead;
+    bool lacks_memory;
+    /* The row that was parsed last: its fields, each followed by a NUL, and the lines that it took. */
+    char_array text;
+    ARRAY(size_t) starts;
+    size_t line_count;
+} row_reader;
+
+void rows_release(row_reader *rows);
+/* DG_OK, or why the lines ended early. */
+dg_status rows_status(const row_reader *rows, dg_error *error);
+
+/* The line `index` places ahead, until it is dropped; NULL if there is none. */
+const char *rows_peek(row_reader *rows, size_t index);
+void rows_drop(row_reader *rows, size_t count);
+
+/* Parses the row that begins at a line ahead, which must exist. A quoted field may run on for `most_lines`
+ * lines in all; false if it is still open then, or at the end, or after MAX_LINE_BYTES. */
+bool rows_parse(row_reader *rows, size_t index, char delimiter, size_t most_lines);
+/* Trimmed; empty past the last. */
+span rows_field(const row_reader *rows, size_t column);
+/* The fields up to the last that is not empty. */
+size_t rows_width(const row_reader *rows);
+
+#endif
