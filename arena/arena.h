@@ -135,6 +135,8 @@ void dg_arena_release(dg_arena_pool *pool, void *block, size_t bytes);
 void dg_arena_pool_shrink(dg_arena_pool *pool);
 /* Bounds the pool's reserved bytes from now on; 0 for no bound. */
 void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap);
+/* Whether a cap or a fixed region may refuse it when the budget would not. */
+bool dg_arena_pool_is_bounded(const dg_arena_pool *pool);
 /* Exact; for the pool's own thread. */
 dg_arena_pool_stats dg_arena_pool_get_stats(const dg_arena_pool *pool);
 

@@ -134,6 +134,10 @@ void dg_arena_pool_set_cap(dg_arena_pool *pool, size_t cap) {
     pthread_mutex_unlock(&pool->arena->lock);
 }
 
+bool dg_arena_pool_is_bounded(const dg_arena_pool *pool) {
+    return pool->cap || pool->heaps[DG_VALUES].strategy == &dg_region_strategy;
+}
+
 static dg_arena_pool_stats published_stats(const dg_arena_pool *pool) {
     const dg_heap *values = &pool->heaps[DG_VALUES];
     dg_arena_pool_stats stats = {.live = DG_LOAD(pool->live),

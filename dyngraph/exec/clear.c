@@ -80,13 +80,21 @@ dg_status dg_pool_delete(dg_pool *pool) {
     return status;
 }
 
+/* Skipping the rest keeps a long run of evictions linear. */
+static uint64_t first_changed_since_eviction(const dg_pool *pool) {
+    if (pool->passes_at_eviction != pool->graph->passes) return 0;
+    uint64_t first = pool->count;
+    while (first > 0 && pool->nodes[first - 1]->stage >= pool->evicted_stages) first--;
+    return first;
+}
+
 dg_status dg_pool_evict(dg_pool *pool) {
     dg_status status = check_live(pool);
     if (status != DG_OK) return status;
     compute_dependants(pool, false);
     status = dg_graph_finish(pool->graph);
     if (status != DG_OK) return status;
-    for (uint64_t i = 0; i < pool->count; i++) {
+    for (uint64_t i = first_changed_since_eviction(pool); i < pool->count; i++) {
         dg_drop_value(pool->nodes[i]);
         dg_drop_gradient(pool->nodes[i]);
     }
@@ -94,5 +102,7 @@ dg_status dg_pool_evict(dg_pool *pool) {
     pool->may_need_dropped = true;
     pool->carried = NULL;
     pool->graph->stage += pool->graph->stage < UINT32_MAX;
+    pool->evicted_stages = pool->graph->stage;
+    pool->passes_at_eviction = pool->graph->passes;
     return DG_OK;
 }

@@ -47,6 +47,10 @@ struct dg_pool {
     uint32_t node_flags;   /* DG_NODE_TRANSIENT or 0. */
     bool may_need_dropped; /* Some pending node here may have a dropped argument. */
     bool has_free_chunks;
+    /* Nodes of stages before this one are as the last eviction left them, unless there has been another
+     * backward pass. */
+    uint32_t evicted_stages;
+    uint64_t passes_at_eviction;
     uint32_t *memos, memo_size; /* See sharing.h. Each is a node's index + 1, or 0. */
     uint64_t born_serial;       /* Earlier serials belong to deleted pools that had this header. */
     dg_pool *next;

@@ -93,6 +93,7 @@ void dg_pool_release(dg_pool *pool, const dg_error *cause) {
     pool->memos = NULL;
     pool->memo_size = 0;
     pool->may_need_dropped = false;
+    pool->evicted_stages = 0;
     dg_arena_pool_clear(pool->memory);
 }
 

@@ -3,6 +3,8 @@
 
 #include <stdlib.h>
 
+#include <stdlib.h>
+
 static dg_pool *use(const char *name, bool transient) {
     dg_pool *pool = dg_graph_pool(graph, name);
     dg_pool_set_transient(pool, transient);
@@ -131,12 +133,26 @@ START_TEST(evicted_segments_give_the_same_gradients_in_less_memory) {
     dg_lstm lstm = dg_lstm_add(model, "lstm", 8, HIDDEN);
     dg_param *table = dg_model_add_table(model, "table", DG_SHAPE(7, 8), DG_GLOROT);
     static training_run whole, evicted;
-    int segments = fixture_is_on_cpu() ? 25 : 3;
+    /* Of 101, four are recomputed at a time. */
+    int segments = fixture_is_on_cpu() && !getenv("DYNGRAPH_TEST_QUICK") ? (_i ? 101 : 25) : 3;
     train_over_segments(&lstm, table, segments, false, &whole);
     train_over_segments(&lstm, table, segments, true, &evicted);
     ASSERT_CLOSE(evicted.u, whole.u, U_COUNT, 1e-4F);
     ASSERT_CLOSE(evicted.table, whole.table, TABLE_COUNT, 1e-4F);
-    ck_assert_uint_lt(evicted.value_bytes, 2 * whole.value_bytes / (size_t)segments);
+    ck_assert_uint_lt(evicted.value_bytes, (segments > 100 ? 5 : 2) * whole.value_bytes / (size_t)segments);
+}
+END_TEST
+
+START_TEST(a_later_eviction_drops_what_was_recomputed_or_computed_late) {
+    dg_pool *pool = use("pool", false);
+    dg_expr early = dg_relu(dg_constant(graph, DG_SHAPE(1000), 1)), late = dg_tanh(early);
+    ASSERT_OK(try_read(early));
+    for (int i = 0; i < 3; i++) ASSERT_OK(dg_pool_evict(pool));
+    size_t evicted = stats_of(pool).live_bytes;
+    ASSERT_OK(try_read(late));
+    ck_assert_uint_ge(stats_of(pool).live_bytes, evicted + 8000);
+    ASSERT_OK(dg_pool_evict(pool));
+    ck_assert_uint_eq(stats_of(pool).live_bytes, evicted);
 }
 END_TEST
 
@@ -167,7 +183,8 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, a_recurrence_does_not_hold_its_past);
     tcase_add_test(tests, eviction_spares_what_cannot_be_recomputed);
     tcase_add_test(tests, a_dropped_value_fails_once_its_arguments_are_gone);
-    tcase_add_test(tests, evicted_segments_give_the_same_gradients_in_less_memory);
+    tcase_add_loop_test(tests, evicted_segments_give_the_same_gradients_in_less_memory, 0, 2);
+    tcase_add_test(tests, a_later_eviction_drops_what_was_recomputed_or_computed_late);
     tcase_add_test(tests, variables_get_gradients_from_a_seed);
     return "exec/reuse";
 }

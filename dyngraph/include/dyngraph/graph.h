@@ -54,8 +54,8 @@ DG_API dg_status dg_pool_delete(dg_pool *pool);
 DG_API void dg_pool_set_transient(dg_pool *pool, bool transient);
 /* Computes what other pools await from this one, then drops its values and gradients and keeps its records,
  * sparing what could not be computed again. Backward recomputes what was built between two evictions, and
- * drops it again, before it goes on to the nodes before. Pointers from dg_view become invalid. On an error
- * nothing is dropped. */
+ * drops it again, before it goes on to the nodes before; of 50 such stages or more, it takes up to four at
+ * once if memory allows. Pointers from dg_view become invalid. On an error nothing is dropped. */
 DG_API dg_status dg_pool_evict(dg_pool *pool);
 /* Bounds the bytes that the pool reserves; 0 for no bound. */
 DG_API void dg_pool_set_cap(dg_pool *pool, size_t bytes);
