@@ -24,6 +24,16 @@ START_TEST(every_use_of_spelling_learns_the_corpus) {
 }
 END_TEST
 
+START_TEST(a_crf_keeps_a_sequence_consistent_where_single_tags_are_a_toss_up) {
+    write_text("train", "a|X a|Y a|X a|Y a|X a|Y\na|Y a|X a|Y a|X a|Y a|X\n");
+    write_text("dev", "a|X a|NEW\na|NEW\n");
+    run_ok("dyngraph train tagger --crf --train train --dev dev --out m --epochs 60 " SMALL);
+    const char *tags = run_ok("echo a a a a a a a a a a a a | dyngraph decode m");
+    ck_assert_msg(!strstr(tags, "X a|X") && !strstr(tags, "Y a|Y"), "%s", tags);
+    ck_assert_ptr_nonnull(strstr(run_ok("dyngraph info m"), "crf/transitions"));
+}
+END_TEST
+
 START_TEST(it_tags_every_format_and_scores_unseen_tags_as_wrong) {
     train("");
     write_text("plain", "we can\n\nThe  can\nwe barked\nwe madly");
@@ -56,6 +66,7 @@ END_TEST
 const char *add_tests(TCase *tests) {
     use_scratch_folder(tests);
     tcase_add_loop_test(tests, every_use_of_spelling_learns_the_corpus, 0, 3);
+    tcase_add_test(tests, a_crf_keeps_a_sequence_consistent_where_single_tags_are_a_toss_up);
     tcase_add_test(tests, it_tags_every_format_and_scores_unseen_tags_as_wrong);
     tcase_add_test(tests, a_sentence_that_does_not_fit_leaves_the_others_answered);
     return "tagger";

@@ -1,10 +1,13 @@
 #include "dyngraph/models/classifier/network.h"
 
+#include "dyngraph/models/sentence/arrays.h"
+
 #include <stdio.h>
 
 classifier_network classifier_network_add(dg_model *model, const classifier_sizes *sizes) {
     classifier_network network = {.sizes = *sizes};
-    network.words = dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), DG_GLOROT);
+    network.words =
+        dg_model_add_table(model, "words", DG_SHAPE(sizes->words, sizes->word_size), SMALL_EMBEDDINGS);
     int count = 0;
     for (int width = sizes->least_width; width <= sizes->most_width; width++) {
         char name[24];

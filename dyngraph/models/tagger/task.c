@@ -12,6 +12,7 @@ typedef struct {
 static const flag train_flags[] = {
     ENCODER_FLAGS("1"),
     {"perceptron", FLAG_INTEGER, "N", "64", 1, 4096, "size of the layer that chooses a tag"},
+    {"crf", FLAG_SWITCH, NULL, NULL, 0, 0, "score the tags as a sequence, and decode with Viterbi"},
     DROPOUT_FLAGS("0.3", "2"),
     {0},
 };
@@ -52,6 +53,7 @@ static void choose_defaults(blueprint *plan, const corpus *examples) {
 
 static dg_status build(void *network, dg_model *weights, const blueprint *plan, dg_error *error) {
     tagger_sizes sizes = {.perceptron = setting_integer(&plan->config, "perceptron"),
+                          .crf = setting_on(&plan->config, "crf"),
                           .tags = vocabulary_size(&plan->vocabularies[LEXICON_TAGS]),
                           .foresight = true};
     dg_status status = lexicon_encoder_sizes(plan, &sizes.encoder, error);

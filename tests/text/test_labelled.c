@@ -1,0 +1,85 @@
+#include "dyngraph/text/labelled.h"
+#include "tests/support/scratch.h"
+
+#include <stdio.h>
+
+static char found[512];
+
+static dg_status collect(void *user, const labelled_text *item, dg_error *error) {
+    (void)user;
+    (void)error;
+    size_t used = strlen(found);
+    (void)snprintf(found + used, sizeof found - used, "%.*s=%.*s/", SPAN_ARGUMENTS(item->label),
+                   SPAN_ARGUMENTS(item->text));
+    return DG_OK;
+}
+
+/* The items, or the error. */
+static const char *read_text(const char *text, labelled_options options) {
+    static dg_error error;
+    write_text("in", text);
+    found[0] = '\0';
+    line_reader *lines = lines_open("in", &error);
+    dg_status status = labelled_read(lines, options, collect, NULL, &error);
+    lines_close(lines);
+    return status == DG_OK ? found : error.message;
+}
+
+static const char *const same_data[] = {
+    "a\tgood, \"so\" good\n\nb\tbad; sad\n",
+    "a ||| good, \"so\" good\r\nb|||bad; sad",
+    "label,text\na,\"good, \"\"so\"\" good\"\nb,bad; sad\n",
+    "\xEF\xBB\xBF"
+    "Reviews, 2024;;\n;;\nid; Text ;LABEL\n1;good, \"so\" good;a\n;;\nid;Text;LABEL\n2;\"bad; sad\";b\n",
+    "Reviews\nsentence\tlabel\n\"good, \"\"so\"\" good\"\ta\nbad; sad\tb\n",
+    "sep=,\nAvis,Note\n\"good, \"\"so\"\" good\", a\nbad; sad, b\n",
+};
+
+START_TEST(every_form_reads_alike) {
+    ck_assert_str_eq(read_text(same_data[_i], (labelled_options){.needs_labels = true}),
+                     "a=good, \"so\" good/b=bad; sad/");
+}
+END_TEST
+
+static const struct {
+    const char *text, *result;
+} cases[] = {
+    {"label,text\na,\"two\n\nlines\"\nb,\"Heat\" is good\nc,\n", "a=two\n\nlines/b=\"Heat\" is good/c=/"},
+    {"label\ttext\na\t\"open\nb\tclosed\"\n", "a=\"open/b=closed\"/"},
+    {"a\t\nb\tx\ty\n", "a=/b=x\ty/"},
+    {"a,no header\nb,here\na,at all\n", "a=no header/b=here/a=at all/"},
+    {"label,text\na,one, two\n", "in:2: this row has 3 fields, and the header 2"},
+    {"label,text\na,\"open\nb,more\n", "in:2: a quote opens here"},
+    {"label,text\n,nameless\n", "in:2: the label is empty"},
+    {"a ||| x\nb y\n", "in:2: expected label ||| text"},
+    {"only text\n", "in:1: expected label<TAB>text"},
+    {"id,stars,words\n1,5,good\n", "in:1: cannot find the label and the text"},
+};
+
+START_TEST(odd_rows_are_read_or_named) {
+    const char *result = read_text(cases[_i].text, (labelled_options){.needs_labels = true});
+    ck_assert_msg(strncmp(result, cases[_i].result, strlen(cases[_i].result)) == 0, "%s", result);
+}
+END_TEST
+
+START_TEST(columns_can_be_named) {
+    ck_assert_str_eq(read_text("id,stars,words\n1,5,good\n", (labelled_options){true, "stars", "Words"}),
+                     "5=good/");
+}
+END_TEST
+
+START_TEST(labels_may_be_absent_when_decoding) {
+    labelled_options options = {0};
+    ck_assert_str_eq(read_text("well, review\n\nx\ty\n", options), "=well, review/=/x=y/");
+    ck_assert_str_eq(read_text("id,text\n1,\"a, b\"\n", options), "=a, b/");
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    use_scratch_folder(tests);
+    tcase_add_loop_test(tests, every_form_reads_alike, 0, sizeof same_data / sizeof *same_data);
+    tcase_add_loop_test(tests, odd_rows_are_read_or_named, 0, sizeof cases / sizeof *cases);
+    tcase_add_test(tests, columns_can_be_named);
+    tcase_add_test(tests, labels_may_be_absent_when_decoding);
+    return "labelled text";
+}
