@@ -52,7 +52,7 @@ all: $(BUILD)/libdyngraph.a $(BUILD)/libdyngraph.so $(BUILD)/dyngraph
 include kernels/kernels.mk
 
 CORE_OBJECTS := $(KERNEL_OBJECTS) \
-	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train search io)))
+	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train cache search io)))
 # The reference models and their readers serve the command and the benchmarks, and are not part of the library.
 MODEL_OBJECTS := $(call objects,$(call sources,dyngraph/text dyngraph/models dyngraph/models/*))
 PROGRAM_ARCHIVES := $(BUILD)/libdyngraph-models.a $(BUILD)/libdyngraph.a

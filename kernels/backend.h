@@ -13,6 +13,7 @@
 #define DG_KERNELS_BACKEND_H
 
 #include "kernels/functions.h"
+#include "kernels/inference.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -258,6 +259,12 @@ typedef struct dg_backend {
     void (*pool)(dg_call *call, const dg_windows *windows, dg_rows y, dg_rows x, int64_t m);
     void (*pool_gradient)(dg_call *call, const dg_windows *windows, dg_rows dx, dg_rows dy, dg_rows x,
                           dg_rows y, int64_t m);
+
+    /* As product. With int8 weights, the input may first be rounded to 16 bits. */
+    void (*coded_product)(dg_call *call, const dg_coded *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m);
+    /* y[i] = row indices[i] of W */
+    void (*coded_rows)(dg_call *call, const dg_coded *w, dg_rows y, const int32_t *indices, int64_t m);
+    void (*attend_cached)(dg_call *call, const dg_attend_cached *attend);
 
     /* *total += the sum of all squares; `total` is device memory. Finite for any finite input. */
     void (*sum_squares)(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n);

@@ -139,25 +139,57 @@ static dg_param *new_param(dg_model *model, const char *name, dg_shape shape, bo
                         .block_offset = model->block_floats,
                         .matrix = {NULL, rows, count / rows, packed},
                         .table = table};
-    size_t bytes = (size_t)param->stored * sizeof(float) + CACHE_LINE - DG_VALUE_ALIGNMENT;
-    char *memory = allocate(model, model->weights, DG_VALUES, bytes);
-    if (!memory) return NULL;
-    param->matrix.data = on_cache_line(memory);
+    return param;
+}
+
+static bool give_storage(dg_param *param, int64_t floats) {
+    size_t bytes = (size_t)floats * sizeof(float) + CACHE_LINE - DG_VALUE_ALIGNMENT;
+    char *memory = allocate(param->model, param->model->weights, DG_VALUES, bytes);
+    if (memory) param->matrix.data = on_cache_line(memory);
+    return memory != NULL;
+}
+
+/* NULL, with the failure kept or in the queue, if there can be no such parameter. */
+static dg_param *describe(dg_model *model, const char *name, dg_shape shape, dg_init init, bool table) {
+    char path[DG_MAX_NAME + 1];
+    if (!dg_model_path(model, name, path)) return NULL;
+    return check_request(model, path, shape, init, table) && make_room(model)
+               ? new_param(model, path, shape, table)
+               : NULL;
+}
+
+static dg_param *enlist(dg_model *model, dg_param *param) {
+    if (!dg_model_finish(model) || !param) return NULL;
+    model->params[model->count++] = param;
+    model->block_floats += dg_param_block_floats(param);
     return param;
 }
 
 static dg_param *add(dg_model *model, const char *name, dg_shape shape, dg_init init, bool table) {
     if (!model) return NULL;
-    char path[DG_MAX_NAME + 1];
-    if (!dg_model_path(model, name, path)) return NULL;
-    dg_param *param = NULL;
-    if (check_request(model, path, shape, init, table) && make_room(model))
-        param = new_param(model, path, shape, table);
-    if (param) dg_param_initialise(param, model->skips_initialising ? DG_ZEROS : init);
-    if (!dg_model_finish(model) || !param) return NULL;
-    model->params[model->count++] = param;
-    model->block_floats += dg_param_block_floats(param);
-    return param;
+    dg_param *param = describe(model, name, shape, init, table);
+    if (param && give_storage(param, param->stored))
+        dg_param_initialise(param, model->skips_initialising ? DG_ZEROS : init);
+    return enlist(model, param);
+}
+
+dg_param *dg_model_add_weights(dg_model *model, const char *name, int64_t rows, int64_t columns,
+                               dg_weight_format format) {
+    dg_param *param = model ? describe(model, name, DG_SHAPE(rows, columns), DG_ZEROS, false) : NULL;
+    if (!param) return model ? enlist(model, NULL) : NULL;
+    if ((unsigned)format > DG_WEIGHTS_INT8 || rows > INT32_MAX || columns > DG_CODED_MOST_COLUMNS) {
+        dg_model_fail(model, DG_ERROR_ARGUMENT,
+                      "weights \"%s\" need a format, and at most %d rows and %d columns", param->name,
+                      INT32_MAX, DG_CODED_MOST_COLUMNS);
+        return NULL;
+    }
+    param->for_inference = param->frozen = true;
+    param->format = format;
+    int64_t floats = format == DG_WEIGHTS_F32 ? param->stored : dg_coded_floats(param);
+    param->stored = 0;
+    if (give_storage(param, floats)) dg_queue_fill(&model->queue, param->matrix.data, 0, floats);
+    dg_queue_barrier(&model->queue);
+    return enlist(model, param);
 }
 
 dg_param *dg_model_add(dg_model *model, const char *name, dg_shape shape, dg_init init) {

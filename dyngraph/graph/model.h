@@ -17,6 +17,9 @@ struct dg_param {
     int64_t block_offset;
     dg_matrix matrix; /* The weights, with the first dimension as rows. */
     bool table, frozen;
+    /* From dg_model_add_weights. It has no gradient and no optimiser state, so its `stored` is 0. */
+    bool for_inference;
+    dg_weight_format format;
     /* If not 0, this and the parameters after it, so many in all, are one table to DyNet. */
     int32_t series;
     uint64_t changed_at; /* By the context's clock; UINT64_MAX once the model is freed. */
@@ -62,6 +65,13 @@ void dg_param_download(dg_queue *queue, const dg_param *param, const float *stor
                        float *values, size_t count);
 void dg_param_upload(dg_queue *queue, const dg_param *param, float *stored, size_t first, const float *values,
                      size_t count);
+
+/* The same for the weights of a parameter in bfloat16 or int8, which are written by whole rows. */
+void dg_coded_read(dg_queue *queue, const dg_param *param, size_t first, float *values, size_t count);
+void dg_coded_write(dg_queue *queue, const dg_param *param, size_t first, const float *values, size_t count);
+/* The floats that such weights take, and those weights as kernels take them. */
+int64_t dg_coded_floats(const dg_param *param);
+dg_coded dg_param_coded(const dg_param *param);
 
 /* Gives a new parameter its first values. */
 void dg_param_initialise(dg_param *param, dg_init init);

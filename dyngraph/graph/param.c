@@ -63,7 +63,10 @@ dg_status dg_param_read(const dg_param *param, size_t first, float *values, size
     if (status != DG_OK) return status;
     dg_model *model = param->model;
     pthread_mutex_lock(&model->reading);
-    dg_param_download(&model->queue, param, param->matrix.data, first, values, count);
+    if (param->format == DG_WEIGHTS_F32)
+        dg_param_download(&model->queue, param, param->matrix.data, first, values, count);
+    else
+        dg_coded_read(&model->queue, param, first, values, count);
     status = dg_queue_finish(&model->queue, error);
     pthread_mutex_unlock(&model->reading);
     return status;
@@ -72,10 +75,18 @@ dg_status dg_param_read(const dg_param *param, size_t first, float *values, size
 dg_status dg_param_write(dg_param *param, size_t first, const float *values, size_t count, dg_error *error) {
     dg_status status = check_range(param, first, values, count, error);
     if (status != DG_OK) return status;
+    size_t columns = (size_t)param->matrix.columns;
+    if (param->for_inference && (first % columns || count % columns))
+        return dg_error_set(error, DG_ERROR_SHAPE,
+                            "weights \"%s\" %s are written by whole rows, unlike %zu values from %zu on",
+                            param->name, DG_SHAPE_TEXT(param->shape), count, first);
     dg_queue *queue = &param->model->queue;
     param->changed_at = dg_context_tick(queue->context);
     dg_queue_barrier(queue);
-    dg_param_upload(queue, param, param->matrix.data, first, values, count);
+    if (param->format == DG_WEIGHTS_F32)
+        dg_param_upload(queue, param, param->matrix.data, first, values, count);
+    else
+        dg_coded_write(queue, param, first, values, count);
     dg_queue_barrier(queue);
     return dg_queue_finish(queue, error);
 }

@@ -11,7 +11,7 @@ typedef struct {
 
 typedef struct {
     attention_kind kind;
-    bool causal;
+    bool causal, relative;
     struct {
         int32_t source, length;
     } examples[];
@@ -35,6 +35,10 @@ static dg_rows memory_rows(dg_batch *batch, int operand, bool gradient) {
         float *base = gradient ? dg_gradient_of(batch, arg) : arg->value;
         if (!base && !(base = dg_gradient_sink(batch, dg_extent_count(&arg->shape)))) return NULL;
         int64_t query_step = operand == BIAS && arg->shape.rank > 1 ? positions_of(node) : 0;
+        if (operand == BIAS && attention->relative) {
+            base += dg_rows_per_example(node) - 1;
+            query_step = -1;
+        }
         for (int64_t example = 0; example < node->shape.batch; example++) {
             int64_t own = operand == BIAS ? example : attention->examples[example].source;
             float *start = base + (arg->shape.batch > 1 ? own * arg->shape.size : 0);
@@ -104,7 +108,11 @@ static int64_t refuse(const dg_operands *call, const dg_node *a, const dg_node *
     return 0;
 }
 
-static bool is_bias(const dg_extent *bias, int64_t heads, int64_t queries, int64_t positions) {
+static bool is_bias(const dg_extent *bias, const dg_attention_options *options, int64_t queries,
+                    int64_t positions) {
+    int64_t heads = options->heads;
+    if (options->relative)
+        return bias->rank == 2 && bias->dims[0] == heads && bias->dims[1] == queries + positions - 1;
     const int64_t full[] = {heads, queries, positions};
     return bias->rank >= 1 && bias->rank <= 3 &&
            memcmp(bias->dims, full + 3 - bias->rank, (size_t)bias->rank * sizeof *full) == 0;
@@ -127,10 +135,11 @@ static int64_t check_operands(const dg_operands *call, dg_node *const *args,
     int64_t batch = options->sources ? query->batch : dg_joint_batch(query->batch, memories);
     if (!batch || batch > INT32_MAX) return refuse(call, args[QUERY], args[KEYS], "the batches differ");
     const dg_node *bias = args[BIAS];
-    if (bias && (!is_bias(&bias->shape, options->heads, query->size / dg_last_dim(query), keys->dims[0]) ||
+    if (bias && (!is_bias(&bias->shape, options, query->size / dg_last_dim(query), keys->dims[0]) ||
                  (bias->shape.batch > 1 && bias->shape.batch != batch)))
         return refuse(call, bias, args[KEYS],
-                      "the bias is [T], [Q, T] or [heads, Q, T], for one example or for all");
+                      "the bias is [T], [Q, T] or [heads, Q, T], or if relative [heads, Q + T - 1], for one "
+                      "example or for all");
     if (options->sources && !dg_check_indices(call->graph, call->name, options->sources, batch, memories))
         return 0;
     for (int64_t i = 0; options->lengths && i < query->batch; i++) {
@@ -151,11 +160,13 @@ static void describe(dg_node *node, const dg_attention_options *options) {
     attention->kind = (attention_kind){
         .heads = options->heads,
         .query_width = dg_last_dim(query),
-        .bias_head_stride = bias && bias->shape.rank == 3 ? bias->shape.size / options->heads : 0,
+        .bias_head_stride =
+            bias && (bias->shape.rank == 3 || options->relative) ? bias->shape.size / options->heads : 0,
         .scale = options->scale,
         .has_bias = bias != NULL,
         .saves = (node->flags & DG_NODE_NEEDS_GRADIENT) != 0};
     attention->causal = options->causal;
+    attention->relative = options->relative;
     for (int64_t i = 0; i < node->shape.batch; i++) {
         attention->examples[i].source = options->sources ? options->sources[i] : (int32_t)i;
         attention->examples[i].length =

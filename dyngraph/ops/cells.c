@@ -235,8 +235,9 @@ dg_lstm_state dg_lstm_cell(dg_expr gates, dg_expr c, float forget_bias) {
 static bool can_fuse(dg_node *const *args) {
     const dg_extent *w = &args[WEIGHT]->shape, *h = &args[PREVIOUS_H]->shape,
                     *gates = &args[PRODUCT_GATES]->shape;
-    return args[WEIGHT]->flags & DG_NODE_PARAMETER && w->rank == 2 && h->rank == 1 && h->size == w->dims[1] &&
-           gates->size == w->dims[0] && dg_joint_batch(h->batch, gates->batch);
+    return (args[WEIGHT]->flags & (DG_NODE_PARAMETER | DG_NODE_FOR_INFERENCE)) == DG_NODE_PARAMETER &&
+           w->rank == 2 && h->rank == 1 && h->size == w->dims[1] && gates->size == w->dims[0] &&
+           dg_joint_batch(h->batch, gates->batch);
 }
 
 dg_lstm_state dg_lstm_affine_cell(dg_expr u, dg_lstm_state state, dg_expr gates, float forget_bias) {

@@ -1,6 +1,7 @@
 /* Matrix products, and convolution along a sequence, which is one of them. */
 #include "dyngraph/graph/sharing.h"
 #include "dyngraph/ops/compose.h"
+#include "dyngraph/ops/inference.h"
 #include "dyngraph/ops/mover.h"
 
 enum { WEIGHT, INPUT, ADDEND };
@@ -132,6 +133,7 @@ static dg_expr affine(dg_operands *call, dg_node *w, dg_node *x, dg_expr b) {
     dg_node *node = dg_node_new(call->graph, &affine_op, args, recipe.arg_count, shape, 0);
     if (!node) return dg_invalid(call->graph);
     node->width = out;
+    if (w->flags & DG_NODE_FOR_INFERENCE) dg_bar_backward(call->graph, node)->op = &dg_weights_affine_op;
     node->key = recipe.key;
     dg_remember(&recipe, dg_built(call->graph, node));
     return dg_built(call->graph, node);

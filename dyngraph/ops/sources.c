@@ -1,7 +1,7 @@
 /* Ops that bring values into a graph. */
 #include "dyngraph/exec/checking.h"
 #include "dyngraph/graph/sharing.h"
-#include "dyngraph/ops/op.h"
+#include "dyngraph/ops/inference.h"
 
 static void pass_nothing_on(dg_batch *batch) {
     (void)batch;
@@ -126,13 +126,14 @@ dg_expr dg_lookup_batch(dg_graph *graph, dg_param *table, const int32_t *indices
     if (!graph) return DG_NONE;
     dg_node *whole = dg_parameter_node(graph, table, "lookup");
     if (!whole) return dg_invalid(graph);
-    if (!table->table)
+    if (!table->table && !table->for_inference)
         return dg_graph_fail(graph, DG_ERROR_ARGUMENT, "lookup: parameter \"%s\" is not a table",
                              table->name);
     if (!dg_check_indices(graph, "lookup", indices, count, table->matrix.rows)) return dg_invalid(graph);
     dg_extent shape = {table->matrix.columns, count, table->shape.dims + 1, table->shape.rank - 1};
     dg_node *node = dg_node_new(graph, &lookup_op, &whole, 1, shape, (size_t)count * sizeof *indices);
     for (int64_t i = 0; node && i < count; i++) ((int32_t *)dg_attributes(node))[i] = indices[i];
+    if (node && table->for_inference) dg_bar_backward(graph, node)->op = &dg_weights_lookup_op;
     return dg_built(graph, node);
 }
 

@@ -104,5 +104,11 @@ static void unpack_run(dg_batch *batch) {
 static const dg_op unpack_op = {.name = "unpack", .forward = unpack_run, .backward = unpack_run};
 
 dg_node *dg_unpack(dg_graph *graph, dg_node *parameter) {
+    if (parameter->flags & DG_NODE_FOR_INFERENCE) {
+        dg_graph_fail(graph, DG_ERROR_ARGUMENT,
+                      "weights \"%s\" serve only as the weight of dg_affine and the table of dg_lookup",
+                      dg_slot_of(parameter)->param->name);
+        return NULL;
+    }
     return dg_node_new(graph, &unpack_op, &parameter, 1, parameter->shape, 0);
 }

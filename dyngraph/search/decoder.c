@@ -43,10 +43,9 @@ void dg_decoder_forget(dg_decoder *decoder) {
     if (decoder->history) dg_pool_clear(decoder->history);
 }
 
-/* Whether the model left a state that can be used, with an example for each row or one for all. */
-static bool check_state(const dg_decoder *decoder, int64_t rows) {
+bool dg_decoder_check_state(const dg_decoder *decoder, const dg_expr *states, int64_t rows) {
     for (size_t i = 0; i < decoder->model->state_count && sound(decoder); i++) {
-        dg_expr state = decoder->state[i];
+        dg_expr state = states[i];
         if (!dg_expr_graph(state)) continue;
         int64_t batch = dg_expr_shape(state).batch;
         if (dg_expr_graph(state) != decoder->graph || batch == 0)
@@ -69,14 +68,14 @@ bool dg_decoder_start(dg_decoder *decoder, size_t first, size_t count) {
         dg_graph_fail(decoder->graph, status,
                       "search: the model could not start the %zu sources from number %" PRIu64, count,
                       decoder->options.first_number + first);
-    return check_state(decoder, (int64_t)count);
+    return dg_decoder_check_state(decoder, decoder->state, (int64_t)count);
 }
 
 bool dg_decoder_step(dg_decoder *decoder, const dg_search_rows *rows, dg_expr *logits) {
     const dg_search_model *model = decoder->model;
     dg_use(decoder->graph, decoder->step);
     *logits = model->step(model->closure, decoder->graph, decoder->step, rows, decoder->state);
-    return check_state(decoder, rows->count);
+    return dg_decoder_check_state(decoder, decoder->state, rows->count);
 }
 
 bool dg_decoder_turn(dg_decoder *decoder) {
@@ -97,7 +96,7 @@ static dg_expr gathered(dg_expr state, const dg_search_rows *rows, int64_t previ
     return dg_broadcast(state, shape);
 }
 
-static bool gather_state(dg_decoder *decoder, const dg_search_rows *rows, int64_t previous_rows) {
+bool dg_decoder_gather(dg_decoder *decoder, const dg_search_rows *rows, int64_t previous_rows) {
     dg_use(decoder->graph, decoder->next_state_pool);
     for (size_t i = 0; i < decoder->model->state_count; i++)
         decoder->state[i] = gathered(decoder->state[i], rows, previous_rows);
@@ -108,10 +107,14 @@ static dg_search *search_to_end(dg_decoder *decoder, size_t first, size_t count)
     dg_search_options options = dg_search_options_from(&decoder->options, first);
     dg_search *search = dg_search_begin(decoder->graph, decoder->history, count, &options);
     if (!search || !dg_decoder_start(decoder, first, count)) return NULL;
+    for (size_t i = 0; i < count; i++) {
+        search->sources[i].index = first + i;
+        if (decoder->told) search->sources[i].told = &decoder->told[(first + i) % decoder->told_count];
+    }
     int64_t previous_rows = (int64_t)count;
     for (const dg_search_rows *rows = dg_search_next(search); rows; rows = dg_search_next(search)) {
         dg_expr logits;
-        if (!gather_state(decoder, rows, previous_rows) || !dg_decoder_step(decoder, rows, &logits))
+        if (!dg_decoder_gather(decoder, rows, previous_rows) || !dg_decoder_step(decoder, rows, &logits))
             return NULL;
         previous_rows = rows->count;
         if (dg_search_advance(search, logits) != DG_OK) return NULL;

@@ -1,7 +1,9 @@
 /* Works out what a source that did not fit would need. Nodes are lazy, so its encoder and a few steps of a
  * full beam can be built and weighed without the memory to compute them. */
+#include "dyngraph/graph/graph.h"
 #include "dyngraph/ops.h"
 #include "dyngraph/search/decoder.h"
+#include "dyngraph/search/weigh.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -11,20 +13,18 @@ enum {
     STEPS_WEIGHED = 3,
     /* The open chunks of the search's pools and of the scratch pool. */
     CHUNK_ALLOWANCE = 64 << 10,
+    EXTRA_POOL_ALLOWANCE = 16 << 10,
 };
 /* What pools reserve for each byte that they hand out. */
 static const double CHUNK_OVERHEAD = 1.25;
 
 typedef struct {
-    double others; /* What the context holds besides. */
     double encoder, step, state, history;
-    double logits; /* Part of `step`. */
+    double encoder_scratch, step_scratch, reading;
 } demand;
 
 static double weigh_pool(const dg_pool *pool) {
-    dg_pool_stats stats = DG_POOL_STATS;
-    dg_pool_get_stats(pool, &stats);
-    return (double)stats.live_bytes + (double)dg_pool_pending_bytes(pool);
+    return dg_weigh_held(pool) + (double)dg_pool_pending_bytes(pool);
 }
 
 static dg_memory_stats memory_of(const dg_decoder *decoder) {
@@ -45,18 +45,19 @@ static bool stand_in_for_state(dg_decoder *decoder, int64_t rows) {
     return dg_decoder_turn(decoder);
 }
 
-/* The first step's one row, with arrays long enough for a full beam. */
-static bool make_rows(dg_decoder *decoder, const dg_search_options *options, dg_search_rows *rows) {
+/* The first step's one row, with arrays long enough for a full beam. Returns its positions, to be filled. */
+static int32_t *make_rows(dg_decoder *decoder, const dg_search_options *options, dg_search_rows *rows) {
     int32_t beam = options->beam;
-    int32_t *tokens = dg_pool_alloc(decoder->history, 2 * (size_t)beam * sizeof *tokens);
-    if (!tokens) return false;
+    int32_t *tokens = dg_pool_alloc(decoder->history, 3 * (size_t)beam * sizeof *tokens);
+    if (!tokens) return NULL;
     int32_t *zeros = tokens + beam;
     for (int32_t row = 0; row < beam; row++) {
         tokens[row] = dg_search_start_token(options, 0);
         zeros[row] = 0;
     }
-    *rows = (dg_search_rows){.count = 1, .tokens = tokens, .sources = zeros, .parents = zeros};
-    return true;
+    *rows = (dg_search_rows){
+        .count = 1, .tokens = tokens, .sources = zeros, .parents = zeros, .positions = zeros + beam};
+    return zeros + beam;
 }
 
 /* Raises `most` to `bytes`, and after the last step weighed, to what that growth leads to. */
@@ -66,18 +67,22 @@ static void follow(double *most, double bytes, double steps_left) {
 
 static bool weigh_steps(dg_decoder *decoder, const dg_search_options *options, demand *need) {
     dg_search_rows rows;
-    if (!make_rows(decoder, options, &rows) || !stand_in_for_state(decoder, rows.count)) return false;
+    int32_t *positions = make_rows(decoder, options, &rows);
+    if (!positions || !stand_in_for_state(decoder, rows.count)) return false;
     int32_t length = dg_search_max_length(options, 0);
     need->state = weigh_pool(decoder->state_pool);
     for (; rows.step < STEPS_WEIGHED && rows.step < length; rows.step++) {
         double steps_left = rows.step + 1 == STEPS_WEIGHED ? length - STEPS_WEIGHED : 0;
+        for (int32_t row = 0; row < options->beam; row++) positions[row] = rows.step;
         dg_expr logits;
         if (!dg_decoder_step(decoder, &rows, &logits)) return false;
         dg_shape shape = dg_expr_shape(logits);
         if (shape.rank != 1 || shape.dims[0] > INT32_MAX) return false;
-        need->history = dg_search_history_bytes(options, (int32_t)shape.dims[0]);
+        need->history = dg_search_history_bytes(options, 1, 1, (int32_t)shape.dims[0], length);
+        need->reading = dg_search_reading_bytes(options, options->beam, (int32_t)shape.dims[0], length + 1.0,
+                                                decoder->graph->queue.backend->host);
         follow(&need->step, weigh_pool(decoder->step), steps_left);
-        need->logits = (double)dg_shape_count(shape) * sizeof(float);
+        follow(&need->step_scratch, dg_weigh_scratch(decoder->step), steps_left);
         rows.count = options->beam;
         if (!stand_in_for_state(decoder, rows.count)) return false;
         follow(&need->state, weigh_pool(decoder->state_pool), steps_left);
@@ -90,12 +95,12 @@ static bool weigh_source(dg_decoder *decoder, size_t source, demand *need) {
     dg_search_options options = dg_search_options_from(&decoder->options, source);
     bool entered = dg_decoder_enter(decoder);
     bool weighed = entered && dg_decoder_start(decoder, source, 1) && weigh_steps(decoder, &options, need);
-    if (entered) need->encoder = weigh_pool(decoder->encoder);
+    if (entered) {
+        need->encoder = weigh_pool(decoder->encoder);
+        need->encoder_scratch = dg_weigh_scratch(decoder->encoder);
+    }
     dg_decoder_leave(decoder);
     dg_decoder_forget(decoder);
-    /* Last, as the graph's own tables grow with the parameters that it has met. */
-    dg_memory_stats memory = memory_of(decoder);
-    need->others = (double)(memory.reserved_bytes - memory.cached_bytes);
     return weighed;
 }
 
@@ -103,21 +108,26 @@ static size_t as_size(double bytes) {
     return bytes < (double)SIZE_MAX ? (size_t)bytes : SIZE_MAX;
 }
 
-static size_t sufficient_limit(const demand *need) {
-    /* An evaluation's schedule and workspace are taken to be no larger than the nodes that it computes.
-     * The logits, often most of a step, are too wide to need any. */
-    double scratch = need->encoder + fmax(need->step - need->logits, 0);
-    double live = need->encoder + need->step + 2 * need->state + need->history + scratch;
-    return as_size(need->others + CHUNK_OVERHEAD * live + CHUNK_ALLOWANCE);
+size_t dg_decoder_explain_refusal(dg_decoder *decoder, size_t source, dg_error *refusal) {
+    demand need = {0};
+    bool weighed = memory_of(decoder).limit > 0 && weigh_source(decoder, source, &need);
+    double rest =
+        need.step + need.reading + 2 * need.state + need.history + need.encoder_scratch + need.step_scratch;
+    return dg_decoder_word_refusal(decoder, source,
+                                   (dg_demand){need.encoder + (weighed ? rest : 0), 0, weighed}, refusal);
 }
 
-size_t dg_decoder_explain_refusal(dg_decoder *decoder, size_t source, dg_error *refusal) {
+size_t dg_decoder_word_refusal(const dg_decoder *decoder, size_t source, dg_demand wanted,
+                               dg_error *refusal) {
     uint64_t number = decoder->options.first_number + source;
-    size_t limit = memory_of(decoder).limit;
-    demand need = {0};
-    bool weighed = limit > 0 && weigh_source(decoder, source, &need);
-    size_t needed =
-        weighed ? sufficient_limit(&need) : as_size(fmax(need.others + need.encoder, (double)limit + 1));
+    /* Taken after the weighing, as the graph's own tables grow with the parameters that it has met. */
+    dg_memory_stats memory = memory_of(decoder);
+    double others = (double)(memory.reserved_bytes - memory.cached_bytes);
+    double open_chunks = CHUNK_ALLOWANCE + (double)wanted.extra_pools * EXTRA_POOL_ALLOWANCE;
+    size_t limit = memory.limit;
+    bool weighed = wanted.complete;
+    size_t needed = as_size(weighed ? others + CHUNK_OVERHEAD * wanted.bytes + open_chunks
+                                    : fmax(others + wanted.bytes, (double)limit + 1));
     if (limit == 0 || needed <= limit) {
         /* Not the budget's doing: a cap, the system or another thread refused. */
         dg_error_set(refusal, DG_ERROR_MEMORY, "search: source %" PRIu64 " does not fit: %s", number,

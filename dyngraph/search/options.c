@@ -1,5 +1,6 @@
 #include "dyngraph/search/stepper.h"
 
+#include <inttypes.h>
 #include <math.h>
 
 /* Beyond this a length's power can leave the range of a double. */
@@ -17,7 +18,6 @@ dg_search_options dg_search_options_from(const dg_search_options *options, size_
     dg_search_options rest = *options;
     if (rest.start_tokens) rest.start_tokens += first;
     if (rest.max_lengths) rest.max_lengths += first;
-    rest.first_number += first;
     return rest;
 }
 
@@ -58,6 +58,24 @@ static bool lists_valid(const dg_search_options *options, size_t source_count, d
            all_within("one of max_lengths", options->max_lengths, source_count, 1, error);
 }
 
+static bool rules_valid(const dg_search_options *options, dg_error *error) {
+    bool valid = holds(!options->greedy || (options->beam == 1 && !options->sampling),
+                       "greedy needs a beam of 1, and no sampling", error) &&
+                 within("no_repeat_ngram", options->no_repeat_ngram, 0, INT32_MAX, error) &&
+                 holds(options->repetition_penalty > 0 && isfinite(options->repetition_penalty),
+                       "repetition_penalty must be finite and above 0", error) &&
+                 within("forced_first_token", options->forced_first_token, -1, INT32_MAX, error) &&
+                 within("forced_last_token", options->forced_last_token, -1, INT32_MAX, error) &&
+                 holds(options->banned_sequences || options->banned_sequence_count == 0,
+                       "banned_sequences is NULL", error);
+    for (size_t i = 0; valid && i < options->banned_sequence_count; i++) {
+        dg_token_sequence banned = options->banned_sequences[i];
+        valid = holds(banned.tokens && banned.length > 0, "a banned sequence is empty", error) &&
+                all_within("a token of a banned sequence", banned.tokens, banned.length, 0, error);
+    }
+    return valid;
+}
+
 static bool sampling_valid(const dg_sampling_options *sampling, dg_error *error) {
     return holds(sampling->size == sizeof *sampling, "sampling must come from DG_SAMPLING_OPTIONS", error) &&
            holds(sampling->temperature > 0 && isfinite(sampling->temperature),
@@ -72,8 +90,44 @@ dg_status dg_search_check_options(const dg_search_options *options, size_t sourc
     if (!options) options = defaults;
     bool valid = holds(options->size == sizeof *options, "options must come from DG_SEARCH_OPTIONS", error) &&
                  numbers_valid(options, error) && lists_valid(options, source_count, error) &&
+                 rules_valid(options, error) &&
                  (!options->sampling || sampling_valid(options->sampling, error));
     if (!valid) return DG_ERROR_ARGUMENT;
     *checked = *options;
     return DG_OK;
+}
+
+static bool tokens_fit(const char *kind, dg_token_sequence list, int64_t vocabulary, dg_error *error) {
+    for (size_t i = 0; i < list.length; i++) {
+        if (list.tokens[i] < vocabulary) continue;
+        dg_error_set(error, DG_ERROR_ARGUMENT, "search: %s token %d is outside the vocabulary of %" PRId64,
+                     kind, list.tokens[i], vocabulary);
+        return false;
+    }
+    return true;
+}
+
+dg_status dg_search_check_vocabulary(const dg_search_options *options, int64_t vocabulary, dg_error *error) {
+    const int32_t forced[] = {options->forced_first_token, options->forced_last_token};
+    bool fit =
+        tokens_fit("end", (dg_token_sequence){options->end_tokens, options->end_count}, vocabulary, error) &&
+        tokens_fit("banned", (dg_token_sequence){options->banned_tokens, options->banned_count}, vocabulary,
+                   error) &&
+        tokens_fit("forced", (dg_token_sequence){forced, 2}, vocabulary, error);
+    for (size_t i = 0; fit && i < options->banned_sequence_count; i++)
+        fit = tokens_fit("banned", options->banned_sequences[i], vocabulary, error);
+    return fit ? DG_OK : DG_ERROR_ARGUMENT;
+}
+
+dg_status dg_search_check_source(const dg_source *source, uint64_t number, dg_error *error) {
+    dg_error cause;
+    int32_t prompt = source->prompt_length, target = source->target_length;
+    bool valid = within("length", source->length, 0, INT32_MAX, &cause) &&
+                 within("prompt_length", prompt, 0, source->prompt ? INT32_MAX / 2 : 0, &cause) &&
+                 within("prefilled", source->prefilled, 0, prompt ? prompt - 1 : 0, &cause) &&
+                 within("min_length", source->min_length, 0, INT32_MAX, &cause) &&
+                 within("max_length", source->max_length, target ? 0 : 1, INT32_MAX - prompt, &cause) &&
+                 within("target_length", target, 0, source->target ? INT32_MAX - prompt : 0, &cause) &&
+                 all_within("a target token", source->target, (size_t)target, 0, &cause);
+    return valid ? DG_OK : dg_error_set(error, cause.status, "%s, in source %" PRIu64, cause.message, number);
 }

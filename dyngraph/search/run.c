@@ -30,9 +30,11 @@ typedef struct {
     void *closure;
     size_t answered;
     bool cancelled;
+    const dg_decoder *decoder;
 } delivery;
 
 static void deliver(delivery *to, const dg_search_result *result) {
+    if (to->decoder->told) to->decoder->told[to->answered % to->decoder->told_count] = (dg_told){0};
     to->cancelled = !to->receive(to->closure, to->answered++, result);
 }
 
@@ -65,6 +67,20 @@ static dg_status run_groups(dg_decoder *decoder, size_t source_count, delivery *
     return DG_OK;
 }
 
+/* A group that is run again must not repeat its tokens, so what has been told is kept outside the history. */
+static dg_status run_telling(dg_decoder *decoder, size_t source_count, delivery *to, dg_error *error) {
+    size_t most = (size_t)decoder->options.max_together;
+    decoder->told_count = source_count < most ? source_count : most;
+    dg_pool *queue = dg_decoder_enter(decoder) ? dg_graph_pool(decoder->graph, "search-queue") : NULL;
+    decoder->told = dg_pool_alloc(queue, decoder->told_count * sizeof(dg_told));
+    dg_error failure = dg_decoder_leave(decoder);
+    if (!decoder->told) return dg_error_set(error, failure.status, "%s", failure.message);
+    for (size_t i = 0; i < decoder->told_count; i++) decoder->told[i] = (dg_told){0};
+    dg_status status = run_groups(decoder, source_count, to, error);
+    dg_pool_clear(queue);
+    return status;
+}
+
 dg_status dg_search_run(dg_graph *graph, const dg_search_model *model, size_t source_count,
                         const dg_search_options *options, dg_search_receiver receive, void *closure,
                         dg_error *error) {
@@ -80,5 +96,7 @@ dg_status dg_search_run(dg_graph *graph, const dg_search_model *model, size_t so
     dg_decoder decoder = {.graph = graph, .model = model};
     dg_status status = dg_search_check_options(options, source_count, &decoder.options, error);
     if (status != DG_OK) return status;
-    return run_groups(&decoder, source_count, &(delivery){.receive = receive, .closure = closure}, error);
+    delivery to = {.receive = receive, .closure = closure, .decoder = &decoder};
+    return (decoder.options.on_token && source_count ? run_telling : run_groups)(&decoder, source_count, &to,
+                                                                                 error);
 }

@@ -1,6 +1,6 @@
 /* Draws each sample's next token. A draw depends on the seed, the source's number, the sample and the step
  * alone, so it is the same whichever sources run together. */
-#include "dyngraph/search/stepper.h"
+#include "dyngraph/search/rules.h"
 
 #include <math.h>
 
@@ -11,10 +11,6 @@ typedef struct {
     double total;
 } distribution;
 
-dg_status dg_sampling_read(dg_search *search, dg_expr logits) {
-    return dg_read(logits, search->scores.scores, (size_t)(search->rows.count * search->scores.width));
-}
-
 /* SplitMix64's step, with `word` stirred in. */
 static uint64_t mix(uint64_t state, uint64_t word) {
     uint64_t z = state + (word + 1) * 0x9E3779B97F4A7C15U;
@@ -24,29 +20,9 @@ static uint64_t mix(uint64_t state, uint64_t word) {
 }
 
 static double uniform(const dg_search *search, const dg_search_source *source, int32_t sample) {
-    uint64_t stream = mix(mix(mix(search->sampling.seed, 0), source->number), (uint64_t)sample);
-    return (double)(mix(stream, (uint64_t)search->rows.step) >> 11) * 0x1p-53;
-}
-
-/* NaN if a logit is NaN or +infinity. */
-static double log_sum_exp(const float *logits, int32_t count) {
-    float largest = -INFINITY;
-    for (int32_t i = 0; i < count; i++) {
-        if (isnan(logits[i])) return NAN;
-        if (logits[i] > largest) largest = logits[i];
-    }
-    if (largest == -INFINITY) return -INFINITY;
-    double sum = 0;
-    for (int32_t i = 0; i < count; i++) sum += expf(logits[i] - largest);
-    return largest + log(sum);
-}
-
-static size_t gather_allowed(const dg_search *search, const float *logits, dg_ranked *tokens) {
-    size_t count = 0;
-    for (int32_t token = 0; token < search->scores.vocabulary; token++)
-        if (logits[token] > -INFINITY && dg_search_allows(search, token))
-            tokens[count++] = (dg_ranked){logits[token], token};
-    return count;
+    uint64_t stream = mix(mix(mix(search->sampling.seed, 0), search->options.first_number + source->index),
+                          (uint64_t)sample);
+    return (double)(mix(stream, (uint64_t)source->produced) >> 11) * 0x1p-53;
 }
 
 /* Turns logits into weights, the largest being 1, and returns their sum. */
@@ -78,10 +54,8 @@ static distribution keep_mass(dg_ranked *tokens, size_t count, double mass) {
     return (distribution){tokens + left, count - left, total};
 }
 
-static distribution distribution_of(dg_search *search, const float *logits) {
-    const dg_sampling_options *options = &search->sampling;
-    dg_ranked *tokens = search->scores.ranking;
-    size_t count = gather_allowed(search, logits, tokens), k = (size_t)options->top_k;
+static distribution distribution_of(const dg_sampling_options *options, dg_ranked *tokens, size_t count) {
+    size_t k = (size_t)options->top_k;
     if (k > 0 && k < count) {
         tokens = keep_top_k(tokens, count, k);
         count = k;
@@ -101,19 +75,12 @@ static int32_t draw(const distribution *from, double fraction) {
     return from->tokens[drawn].index;
 }
 
-int32_t dg_sampling_choose(dg_search *search, const dg_search_source *source) {
+void dg_draw_samples(dg_search *search, int64_t row, dg_ranked *tokens, size_t count) {
+    const dg_search_source *source = dg_source_of_row(search, row);
+    distribution from = distribution_of(&search->sampling, tokens, count);
     /* A source begins as one row, from which all its samples branch. */
-    int32_t draws = search->rows.step == 0 ? search->options.beam : 1, chosen = 0;
-    for (int32_t row = source->first_row; row < source->first_row + source->row_count; row++) {
-        const float *logits = search->scores.scores + row * search->scores.width;
-        double normaliser = log_sum_exp(logits, search->scores.vocabulary);
-        if (isnan(normaliser)) return DG_NAN_SCORES;
-        distribution from = distribution_of(search, logits);
-        for (int32_t i = 0; i < draws && from.count > 0; i++) {
-            int32_t sample = search->frontier.live[row].sample + i;
-            int32_t token = draw(&from, uniform(search, source, sample));
-            search->choices[chosen++] = (dg_choice){row, token, (float)(logits[token] - normaliser), sample};
-        }
-    }
-    return chosen;
+    int32_t draws = source->produced == 0 ? search->options.beam : 1;
+    for (int32_t i = 0; i < draws && from.count > 0; i++)
+        dg_add_candidate(&search->scores, row,
+                         draw(&from, uniform(search, source, search->frontier.live[row].sample + i)), 0);
 }

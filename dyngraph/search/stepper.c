@@ -3,17 +3,63 @@
 
 #include <inttypes.h>
 
-static void show_frontier(dg_search *search, int64_t count, int32_t step) {
+static void show_frontier(dg_search *search, int64_t count) {
     const dg_frontier *frontier = &search->frontier;
-    search->rows = (dg_search_rows){count, step, frontier->tokens, frontier->sources, frontier->parents, NULL};
+    search->rows = (dg_search_rows){count,
+                                    search->rows.step,
+                                    frontier->tokens,
+                                    frontier->sources,
+                                    frontier->parents,
+                                    frontier->positions};
 }
 
-static void set_row(dg_frontier *frontier, int32_t row, dg_live live, int32_t token, int32_t source,
-                    int32_t parent) {
+/* The row is given `choice.token`, and continues `choice.row`. */
+static void set_row(const dg_search *search, const dg_frontier *frontier, int32_t row,
+                    const dg_search_source *source, dg_live live, dg_choice choice) {
     frontier->live[row] = live;
-    frontier->tokens[row] = token;
-    frontier->sources[row] = source;
-    frontier->parents[row] = parent;
+    frontier->tokens[row] = choice.token;
+    frontier->sources[row] = (int32_t)(source - search->sources);
+    frontier->parents[row] = choice.row;
+    frontier->positions[row] = source->position;
+}
+
+void dg_search_admit(dg_search *search, size_t place, size_t index, const dg_source *given, dg_told *told) {
+    dg_search_source *source = &search->sources[place];
+    int32_t row = (int32_t)search->rows.count;
+    bool brief = given->prompt_length <= 1;
+    *source = (dg_search_source){
+        .index = index,
+        .prompt = brief ? &source->start_token : given->prompt,
+        .prompt_length = brief ? 1 : given->prompt_length,
+        .start_token = given->prompt_length ? given->prompt[0] : search->options.start_token,
+        .target = given->target_length ? given->target : NULL,
+        .min_length = given->min_length,
+        .max_length = given->target_length ? given->target_length : given->max_length,
+        .position = given->prefilled,
+        .first_row = row,
+        .row_count = 1,
+        .finished = source->finished,
+        .told = told ? told : &source->own_told};
+    set_row(search, &search->frontier, row, source, (dg_live){0},
+            (dg_choice){.row = row, .token = source->prompt[source->position]});
+    show_frontier(search, row + 1);
+}
+
+void dg_search_forget(dg_search *search, dg_search_source *source) {
+    while (source->owned) {
+        dg_token_link *header = source->owned;
+        source->owned = header->previous;
+        header->previous = search->spare_links;
+        search->spare_links = header;
+    }
+}
+
+size_t dg_search_expel_last(dg_search *search) {
+    dg_search_source *source = dg_source_of_row(search, search->rows.count - 1);
+    search->rows.count = source->first_row;
+    source->row_count = 0;
+    dg_search_forget(search, source);
+    return source->index;
 }
 
 static dg_status check_beginning(const dg_pool *history, size_t source_count,
@@ -38,19 +84,15 @@ dg_search *dg_search_begin(dg_graph *graph, dg_pool *history, size_t source_coun
         dg_graph_fail(graph, error.status, "%s", error.message);
         return NULL;
     }
-    dg_search *search = dg_search_allocate(history, source_count, &checked);
-    if (!search) return NULL;
-    search->graph = graph;
-    search->history = history;
-    for (int32_t i = 0; i < (int32_t)source_count; i++) {
-        dg_search_source *source = &search->sources[i];
-        source->number = checked.first_number + (uint64_t)i;
-        source->max_length = dg_search_max_length(&checked, (size_t)i);
-        source->first_row = i;
-        source->row_count = 1;
-        set_row(&search->frontier, i, (dg_live){0}, dg_search_start_token(&checked, (size_t)i), i, i);
+    dg_search *search = dg_search_allocate(graph, history, source_count, source_count, &checked);
+    for (size_t i = 0; search && i < source_count; i++) {
+        int32_t start = dg_search_start_token(&checked, i);
+        dg_source source = {.prompt = &start,
+                            .prompt_length = 1,
+                            .min_length = checked.min_length,
+                            .max_length = dg_search_max_length(&checked, i)};
+        dg_search_admit(search, i, i, &source, NULL);
     }
-    show_frontier(search, (int64_t)source_count, 0);
     return search;
 }
 
@@ -58,24 +100,12 @@ const dg_search_rows *dg_search_next(const dg_search *search) {
     return search && search->rows.count > 0 ? &search->rows : NULL;
 }
 
-static bool tokens_fit(const dg_search *search, const char *kind, const int32_t *tokens, size_t count,
-                       int64_t vocabulary) {
-    for (size_t i = 0; i < count; i++) {
-        if (tokens[i] < vocabulary) continue;
-        dg_graph_fail(search->graph, DG_ERROR_ARGUMENT,
-                      "search: %s token %d is outside the vocabulary of %" PRId64, kind, tokens[i],
-                      vocabulary);
-        return false;
-    }
-    return true;
-}
-
 static dg_status learn_vocabulary(dg_search *search, int64_t vocabulary) {
-    const dg_search_options *options = &search->options;
-    if (!tokens_fit(search, "end", options->end_tokens, options->end_count, vocabulary) ||
-        !tokens_fit(search, "banned", options->banned_tokens, options->banned_count, vocabulary))
-        return DG_ERROR_ARGUMENT;
-    return dg_search_allocate_scores(search, (int32_t)vocabulary);
+    dg_error error;
+    if (dg_search_check_vocabulary(&search->options, vocabulary, &error) == DG_OK)
+        return dg_search_allocate_scores(search, (int32_t)vocabulary);
+    dg_graph_fail(search->graph, error.status, "%s", error.message);
+    return error.status;
 }
 
 static dg_status check_logits(dg_search *search, dg_expr logits) {
@@ -101,13 +131,37 @@ static dg_status check_logits(dg_search *search, dg_expr logits) {
     return DG_ERROR_SHAPE;
 }
 
-/* Gives the source its rows of the next step, from `first_row` on; each is recorded in links[row]. */
-static void extend(dg_search *search, int32_t index, int32_t first_row, dg_token_link *links) {
-    dg_search_source *source = &search->sources[index];
-    int32_t count =
-        search->options.sampling ? dg_sampling_choose(search, source) : dg_beam_choose(search, source);
-    if (count == DG_NAN_SCORES) source->nan_step = search->rows.step + 1;
-    int32_t row = first_row;
+static bool find_room(dg_search *search, dg_search_source *source) {
+    size_t links = (size_t)search->options.beam;
+    if (source->room) return true;
+    if (!search->recycles)
+        return (source->room = dg_pool_alloc(search->history, links * sizeof(dg_token_link))) != NULL;
+    dg_token_link *header = search->spare_links;
+    if (header)
+        search->spare_links = header->previous;
+    else if (!(header = dg_pool_alloc(search->history, (links + 1) * sizeof *header)))
+        return false;
+    header->previous = source->owned;
+    source->owned = header;
+    source->room = header + 1;
+    return true;
+}
+
+/* Both of these give the source its rows of the next step, from `first_row` on, and return their number. */
+
+static int32_t read_prompt(dg_search *search, dg_search_source *source, int32_t first_row) {
+    dg_choice next = {.row = source->first_row, .token = source->prompt[++source->position]};
+    set_row(search, &search->next, first_row, source, (dg_live){0}, next);
+    return 1;
+}
+
+static int32_t extend(dg_search *search, dg_search_source *source, int32_t first_row) {
+    int32_t count = dg_search_choose(search, source), live = 0;
+    if (count < 0) {
+        source->fault = (dg_row_fault)count;
+        return 0;
+    }
+    source->position++;
     for (int32_t i = 0; i < count; i++) {
         dg_choice choice = search->choices[i];
         const dg_live *parent = &search->frontier.live[choice.row];
@@ -117,20 +171,16 @@ static void extend(dg_search *search, int32_t index, int32_t first_row, dg_token
             dg_search_finish(search, source, link, raw_score);
             continue;
         }
-        links[row] = link;
-        dg_live live = {&links[row], raw_score, choice.sample};
-        set_row(&search->next, row++, live, choice.token, index, choice.row);
+        source->room[live] = link;
+        set_row(search, &search->next, first_row + live, source,
+                (dg_live){&source->room[live], raw_score, choice.sample}, choice);
+        live++;
     }
-    bool goes_on =
-        row > first_row && !dg_search_stops(search, source, search->next.live[first_row].raw_score);
-    source->first_row = first_row;
-    source->row_count = goes_on ? row - first_row : 0;
-}
-
-static size_t running_sources(const dg_search *search) {
-    size_t count = 0;
-    for (size_t i = 0; i < search->source_count; i++) count += search->sources[i].row_count > 0;
-    return count;
+    const dg_live *next = search->next.live + first_row;
+    if (live > 0 && dg_search_stops(search, source, next->raw_score)) live = 0;
+    source->room = NULL;
+    source->produced++;
+    return !search->options.on_token || dg_search_tell(search, source, next, live) ? live : 0;
 }
 
 dg_status dg_search_advance(dg_search *search, dg_expr logits) {
@@ -140,21 +190,22 @@ dg_status dg_search_advance(dg_search *search, dg_expr logits) {
         return DG_ERROR_ARGUMENT;
     }
     dg_status status = check_logits(search, logits);
-    if (status == DG_OK)
-        status = search->options.sampling ? dg_sampling_read(search, logits) : dg_beam_read(search, logits);
-    if (status != DG_OK) return status;
-    size_t most_rows = running_sources(search) * (size_t)search->options.beam;
-    dg_token_link *links = dg_pool_alloc(search->history, most_rows * sizeof *links);
-    if (!links) return DG_ERROR_MEMORY;
+    for (int64_t row = 0; status == DG_OK && row < search->rows.count; row++)
+        if (!find_room(search, dg_source_of_row(search, row))) status = DG_ERROR_MEMORY;
+    if (status != DG_OK || (status = dg_search_read(search, logits)) != DG_OK) return status;
 
     int32_t rows = 0;
-    for (int32_t i = 0; i < (int32_t)search->source_count; i++) {
-        if (search->sources[i].row_count > 0) extend(search, i, rows, links);
-        rows += search->sources[i].row_count;
+    for (int64_t row = 0; row < search->rows.count;) {
+        dg_search_source *source = dg_source_of_row(search, row);
+        row += source->row_count;
+        source->row_count = (dg_source_reads_prompt(source) ? read_prompt : extend)(search, source, rows);
+        source->first_row = rows;
+        rows += source->row_count;
     }
     dg_frontier spent = search->frontier;
     search->frontier = search->next;
     search->next = spent;
-    show_frontier(search, rows, search->rows.step + 1);
+    search->rows.step += search->rows.step < INT32_MAX;
+    show_frontier(search, rows);
     return DG_OK;
 }

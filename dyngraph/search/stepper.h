@@ -1,20 +1,21 @@
-/* The stepper's state, and the parts of a step: read the scores, choose, finish, and record. */
+/* The stepper's state, and the parts of a step: apply the rules, list candidates, choose, finish and record.
+ */
 #ifndef DG_SEARCH_STEPPER_H
 #define DG_SEARCH_STEPPER_H
 
 #include "dyngraph/graph.h"
-#include "dyngraph/search.h"
 #include "dyngraph/search/ranking.h"
+#include "dyngraph/stream.h"
 
 /* The last token of a hypothesis; hypotheses share their beginnings. */
 typedef struct dg_token_link {
-    const struct dg_token_link *previous;
+    struct dg_token_link *previous;
     int32_t token;
     float score;
 } dg_token_link;
 
 typedef struct {
-    const dg_token_link *last; /* NULL before the first token. */
+    dg_token_link *last; /* NULL before the first token. */
     double raw_score;
     int32_t sample; /* Which of its source's samples it is. */
 } dg_live;
@@ -33,32 +34,50 @@ typedef struct {
     int32_t sample;
 } dg_choice;
 
+/* What the token callback has been told of a source. It outlasts an attempt that memory cuts short. */
 typedef struct {
-    uint64_t number;
-    int32_t max_length;
+    int32_t tokens;
+    bool cancelled;
+} dg_told;
+
+/* In place of a row's number of candidates. */
+typedef enum { DG_NAN_SCORES = -1, DG_BAD_TARGET = -2 } dg_row_fault;
+
+typedef struct {
+    size_t index;
+    const int32_t *prompt, *target;
+    int32_t prompt_length;
+    int32_t start_token; /* The prompt, if it has no other. */
+    int32_t min_length, max_length;
+    int32_t position,
+        produced; /* Of the token that its rows are given; and the tokens that they have made. */
     int32_t first_row, row_count; /* It has stopped once it has no rows. */
-    int32_t nan_step;             /* From 1; 0 for none. */
+    dg_row_fault fault;           /* Or 0. */
     int32_t finished_count;
     dg_finished *finished; /* Best first; room for `beam`. */
+    dg_token_link *room;   /* For the next step's links; NULL if that has not been found. */
+    dg_token_link *owned;  /* In a stream: its arrays of links, chained through a link ahead of each. */
+    dg_told *told, own_told;
     bool has_result;
     dg_search_result result;
 } dg_search_source;
 
-/* The rows of one step. */
+/* The rows of one step. A source's rows are together. */
 typedef struct {
     dg_live *live;
-    int32_t *tokens, *sources, *parents;
+    int32_t *tokens, *sources, *parents, *positions;
 } dg_frontier;
 
 /* What can be sized only once the vocabulary is known. */
 typedef struct {
     int32_t vocabulary;
-    uint64_t *ends, *bans; /* Sets of tokens. */
-    int64_t width;         /* Of a row of `scores` and `tokens`. */
-    float *scores;         /* The likeliest tokens' log-probabilities, or for sampling all the logits. */
+    uint64_t *ends, *marks; /* Sets of tokens. `marks` is empty between uses. */
+    int64_t depth; /* How many of each row's likeliest tokens are read; it grows when rules need more. */
+    /* Each row's candidates, best first, or for sampling its draws. */
+    int64_t width;
+    float *scores;
     int32_t *tokens;
-    float *maxima;    /* Each row's largest logit. */
-    int32_t *cursors; /* Each row's place in `scores`. */
+    int32_t *counts, *cursors;
     dg_ranked *ranking;
 } dg_scores;
 
@@ -67,19 +86,42 @@ struct dg_search {
     dg_pool *history;
     dg_search_options options; /* Without the arrays for each source. */
     dg_sampling_options sampling;
-    size_t source_count;
+    size_t source_count, most_running;
     dg_search_source *sources;
+    bool recycles;              /* Sources give their links back when they are forgotten. */
+    dg_token_link *spare_links; /* Chained as a source's are. */
     dg_search_rows rows;
     dg_frontier frontier, next;
     dg_choice *choices; /* Of one source: at most `beam` that end, and `beam` that do not. */
     dg_scores scores;
 };
 
+static inline dg_search_source *dg_source_of_row(const dg_search *search, int64_t row) {
+    return &search->sources[search->frontier.sources[row]];
+}
+
+static inline bool dg_source_reads_prompt(const dg_search_source *source) {
+    return source->position + 1 < source->prompt_length;
+}
+
+static inline bool dg_token_set_has(const uint64_t *set, int32_t token) {
+    return (set[token / 64] >> (token % 64)) & 1;
+}
+
+/* Whether `token`, as the next one, ends a hypothesis. */
+static inline bool dg_search_ends(const dg_search *search, const dg_search_source *source, int32_t token) {
+    return source->produced + 1 == source->max_length ||
+           (!source->target && dg_token_set_has(search->scores.ends, token));
+}
+
 /* options.c */
 
 /* Checks `options`, or the defaults for NULL, and copies them to `checked`. */
 dg_status dg_search_check_options(const dg_search_options *options, size_t source_count,
                                   dg_search_options *checked, dg_error *error);
+/* Checks the tokens that checked options name. */
+dg_status dg_search_check_vocabulary(const dg_search_options *options, int64_t vocabulary, dg_error *error);
+dg_status dg_search_check_source(const dg_source *source, uint64_t number, dg_error *error);
 /* The options for the sources from `first` on. */
 dg_search_options dg_search_options_from(const dg_search_options *options, size_t first);
 int32_t dg_search_start_token(const dg_search_options *options, size_t source);
@@ -87,35 +129,33 @@ int32_t dg_search_max_length(const dg_search_options *options, size_t source);
 
 /* layout.c. Failures go to the graph. */
 
-/* A search with its options copied and its arrays allocated, but not filled. */
-dg_search *dg_search_allocate(dg_pool *history, size_t source_count, const dg_search_options *options);
+/* A search with no rows, its options copied, and places for `source_count` sources. */
+dg_search *dg_search_allocate(dg_graph *graph, dg_pool *history, size_t source_count, size_t most_running,
+                              const dg_search_options *options);
 dg_status dg_search_allocate_scores(dg_search *search, int32_t vocabulary);
-/* The most that a search of the first source alone takes from its history pool. */
-double dg_search_history_bytes(const dg_search_options *options, int32_t vocabulary);
+/* The most that such a search takes from its history pool, if it runs one source of that length. */
+double dg_search_history_bytes(const dg_search_options *options, size_t source_count, size_t most_running,
+                               int32_t vocabulary, double length);
 
-static inline bool dg_token_set_has(const uint64_t *set, int32_t token) {
-    return (set[token / 64] >> (token % 64)) & 1;
-}
+/* stepper.c */
 
-static inline bool dg_search_allows(const dg_search *search, int32_t token) {
-    if (dg_token_set_has(search->scores.bans, token)) return false;
-    return search->rows.step >= search->options.min_length || !dg_token_set_has(search->scores.ends, token);
-}
+/* Starts source `index` in `place`, as one more row. `told` may be NULL. */
+void dg_search_admit(dg_search *search, size_t place, size_t index, const dg_source *source, dg_told *told);
+/* Takes the rows of the last source away, forgets it, and returns its index. */
+size_t dg_search_expel_last(dg_search *search);
+/* Gives a source's links to later ones. */
+void dg_search_forget(dg_search *search, dg_search_source *source);
 
-/* Whether `token`, as the next one, ends a hypothesis. */
-static inline bool dg_search_ends(const dg_search *search, const dg_search_source *source, int32_t token) {
-    return search->rows.step + 1 == source->max_length || dg_token_set_has(search->scores.ends, token);
-}
+/* candidates.c. Fills the candidates of search->scores, with working memory from the graph's current pool. */
 
-/* select.c and sampling.c. Reading fills search->scores. Choosing fills search->choices and returns their
- * number, or DG_NAN_SCORES. */
+dg_status dg_search_read(dg_search *search, dg_expr logits);
+/* The most of that memory, for `rows` rows of `length` tokens, prompt included. */
+double dg_search_reading_bytes(const dg_search_options *options, double rows, int32_t vocabulary,
+                               double length, bool host);
 
-enum { DG_NAN_SCORES = -1 };
+/* select.c. Fills search->choices and returns their number, or a dg_row_fault. */
 
-dg_status dg_beam_read(dg_search *search, dg_expr logits);
-int32_t dg_beam_choose(dg_search *search, const dg_search_source *source);
-dg_status dg_sampling_read(dg_search *search, dg_expr logits);
-int32_t dg_sampling_choose(dg_search *search, const dg_search_source *source);
+int32_t dg_search_choose(dg_search *search, const dg_search_source *source);
 
 /* finish.c */
 
@@ -124,5 +164,13 @@ void dg_search_finish(const dg_search *search, dg_search_source *source, dg_toke
                       double raw_score);
 /* Whether the source stops after this step, given the raw score of its best live hypothesis. */
 bool dg_search_stops(const dg_search *search, const dg_search_source *source, double best_live);
+/* After a step that leaves the source `count` live hypotheses, tells the token callback what is now certain.
+ * False if the source is cancelled. */
+bool dg_search_tell(const dg_search *search, dg_search_source *source, const dg_live *live, int32_t count);
+
+/* history.c. Writes a stopped source's result into `pool`; false if that has no memory. */
+
+bool dg_search_write_result(const dg_search *search, const dg_search_source *source, dg_pool *pool,
+                            dg_search_result *result);
 
 #endif

@@ -162,7 +162,7 @@ double toy_network_score(toy_network *network, size_t source, const int32_t *tok
     network_start(network, toy_graph, pool, source, 1, state);
     const int32_t zero = 0;
     for (int32_t t = 0; t < length; t++) {
-        dg_search_rows row = {1, t, t ? &tokens[t - 1] : &zero, &zero, &zero};
+        dg_search_rows row = {1, t, t ? &tokens[t - 1] : &zero, &zero, &zero, &t};
         loss = dg_add(loss, dg_cross_entropy(network_step(network, toy_graph, pool, &row, state), tokens[t]));
     }
     float value = NAN;

@@ -309,9 +309,10 @@ typedef struct {
     /* For each example of the query: which example of the keys and values it reads (NULL: its own, or the
      * only one), and how many leading positions (NULL: all). */
     const int32_t *sources, *lengths;
-    dg_expr bias; /* Added to the scaled scores: DG_NONE, [T], [Q, T] or [heads, Q, T]; Q is 1 for a vector
-                     query. */
-    bool causal;  /* The Q queries are the last Q positions, and none sees a later one. */
+    dg_expr bias;  /* Added to the scaled scores: DG_NONE, [T], [Q, T] or [heads, Q, T]; Q is 1 for a vector
+                      query. */
+    bool causal;   /* The Q queries are the last Q positions, and none sees a later one. */
+    bool relative; /* The bias is [heads, Q + T - 1], and query q and position t take entry t - q + Q - 1. */
 } dg_attention_options;
 #define DG_ATTENTION_OPTIONS(...) DG_OPTIONS(dg_attention_options, .scale = 1, .heads = 1, __VA_ARGS__)
 

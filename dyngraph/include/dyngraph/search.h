@@ -69,6 +69,7 @@ typedef struct {
     size_t banned_sequence_count;
     /* -1, or the only choice, scored 0: after a prompt of one token; and at the maximum length. */
     int32_t forced_first_token, forced_last_token;
+    bool renormalise;             /* In beam search, make what the rules leave of each row sum to 1 again. */
     dg_logits_callback on_logits; /* Costs a copy of every row to the host. */
     dg_token_callback on_token;
     void *closure; /* For those two. */

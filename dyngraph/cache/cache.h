@@ -1,0 +1,72 @@
+/* A cache is a forest of positions, each pointing at the one before it; a row is its last position.
+ *
+ * The nodes that write positions lie in the cache's own pool, `work`, and every node that reads them takes an
+ * argument from there. A change of the rows clears that pool, so the rules of pools do the rest: pending
+ * readers are computed first, and none can be computed again afterwards. */
+#ifndef DG_CACHE_CACHE_H
+#define DG_CACHE_CACHE_H
+
+#include "dyngraph/cache.h"
+#include "dyngraph/graph/graph.h"
+
+typedef struct dg_position {
+    struct dg_position *previous; /* Or the next spare record. */
+    float *block;                 /* For each layer, the keys and then the values. */
+    int32_t length;               /* Of the sequence that ends here. */
+    int32_t references;           /* Rows and later positions. */
+} dg_position;
+
+typedef struct {
+    dg_position *last;
+    int32_t fresh; /* How many positions the extension that is being written gave it. */
+} dg_cache_row;
+
+/* The blocks of all rows, row after row, as kernels take them. It lies in `work`. */
+typedef struct {
+    float **blocks;
+    int32_t *starts; /* For each row, and one past the last. */
+} dg_cache_table;
+
+struct dg_cache {
+    dg_graph *graph;
+    dg_arena_pool *records, *memory; /* This struct; the rows and their positions. */
+    dg_pool *work;
+    int32_t layers;
+    int64_t width;
+    size_t block_bytes;
+    dg_cache_row *rows, *spare_rows;
+    int64_t row_count, row_capacity;
+    int64_t hidden;          /* So many first rows are out of the caller's sight. */
+    dg_position *spare;      /* Records that no position uses. */
+    int64_t held, most_held; /* Positions now, and at most since idle blocks were last given back. */
+    int64_t fresh;           /* The sum of the rows'. */
+    int64_t most_heads;      /* Of any attention so far. */
+    bool measuring;          /* Positions get no blocks, and nothing is computed. */
+    dg_expr anchor;          /* A node of `work` that holds the table; stale if that has not been made. */
+    dg_expr *writes;         /* For each layer: DG_NONE, or its node. */
+    bool *written;           /* For each layer: whether that has run. */
+};
+
+static inline int32_t dg_position_length(const dg_position *position) {
+    return position ? position->length : 0;
+}
+
+/* Records "cache NAME: ..." as the graph's error, and returns `status`. */
+dg_status dg_cache_fail(const dg_cache *cache, dg_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4), cold));
+
+/* For a search. */
+
+/* Computes the writes, and the nodes that await the cache. */
+dg_status dg_cache_settle(dg_cache *cache);
+/* Computes nothing, fails the nodes that await the cache, and takes back an extension that was not settled.
+ */
+void dg_cache_abandon(dg_cache *cache);
+/* Hides the rows behind `count` new empty ones. */
+dg_status dg_cache_open_rows(dg_cache *cache, int64_t count);
+/* Shows all the rows again, and keeps the first `count` of them. The cache must be settled or abandoned. */
+void dg_cache_close_rows(dg_cache *cache, int64_t count);
+/* Gives the chunks that hold no position back to the context. */
+void dg_cache_shrink(dg_cache *cache);
+
+#endif
