@@ -48,6 +48,15 @@ static bool restart_resident_peak(void) {
     return fclose(file) == 0 && written;
 }
 
+/* Or a run would reuse, unseen, the pages that setting it up had freed. Trimming the context sees to glibc.
+ */
+static void purge_other_allocators(void) {
+    int (*jemalloc_control)(const char *, void *, size_t *, void *, size_t) = dlsym(RTLD_DEFAULT, "mallctl");
+    void (*mimalloc_collect)(bool) = dlsym(RTLD_DEFAULT, "mi_collect");
+    if (jemalloc_control) jemalloc_control("arena.4096.purge", NULL, NULL, NULL, 0); /* 4096 is all arenas. */
+    if (mimalloc_collect) mimalloc_collect(true);
+}
+
 static dg_memory_stats memory_of(dg_context *context) {
     dg_memory_stats stats = DG_MEMORY_STATS;
     dg_context_memory(context, &stats);
@@ -60,6 +69,7 @@ static dg_status meter_start(meter *spent, size_t most_steps, dg_error *error) {
     /* Touched now, so that the run is not charged for these pages. */
     for (size_t i = 0; i <= most_steps; i++) spent->step_times[i] = -1;
     dg_context_trim(spent->context);
+    purge_other_allocators();
     dg_context_reset_peaks(spent->context);
     spent->allocations = memory_of(spent->context).system_allocations;
     spent->resident = restart_resident_peak() ? peak_resident_bytes() : -1;

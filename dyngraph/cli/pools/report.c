@@ -17,6 +17,7 @@ static const char style[] =
     ".5em;align-items:center;font-size:.8rem}\n"
     ".bars i{height:.9em;min-width:1px;background:#2a6fb0}.bars "
     "b{font-weight:400;text-align:right;white-space:nowrap}\n"
+    ".bars .beyond{background:linear-gradient(90deg,#8b929a 60%,#fff)}\n"
     ".wide{overflow-x:auto}table{border-collapse:collapse;width:100%;font-size:.85rem;font-variant-numeric:"
     "tabular-nums}\n"
     "td,th{padding:.2rem .6rem;text-align:right;border-bottom:1px solid #dfe3e8;white-space:nowrap}\n"
@@ -55,13 +56,17 @@ static double value_at(const section *part, size_t index, const column *which) {
 
 static void write_bars(FILE *file, const section *part, const column *which) {
     double longest = 0;
-    for (size_t i = part->first; i < part->end; i++) longest = fmax(longest, value_at(part, i, which));
+    /* Guard pages would flatten every other bar, so theirs runs off the scale. */
+    for (size_t i = part->first; i < part->end; i++)
+        if (part->end - part->first == 1 ||
+            strcmp(row_text(json_array_get(part->rows, i), "strategy"), "guard") != 0)
+            longest = fmax(longest, value_at(part, i, which));
     (void)fprintf(file, "<div><h3>%s</h3><div class=bars>\n", which->meaning);
     for (size_t i = part->first; i < part->end; i++) {
         const json_t *row = json_array_get(part->rows, i);
-        (void)fprintf(file, "<span>%s</span><i style='width:%.1f%%'></i><b>%s</b>\n", row_label(row).text,
-                      longest > 0 ? 100 * value_at(part, i, which) / longest : 0,
-                      format_cell(row, which).text);
+        double share = longest > 0 ? value_at(part, i, which) / longest : 0;
+        (void)fprintf(file, "<span>%s</span><i %sstyle='width:%.1f%%'></i><b>%s</b>\n", row_label(row).text,
+                      share > 1 ? "class=beyond " : "", 100 * fmin(share, 1), format_cell(row, which).text);
     }
     (void)fputs("</div></div>\n", file);
 }
@@ -109,7 +114,7 @@ static void write_method(FILE *file, const comparison *all) {
     write_escaped(file, all->common.device);
     (void)fputs(
         ". Bytes leave out the weights. A timeline shows the fullest moment of each stretch of the run, and "
-        "its legend each pool's peak. Shorter bars are better.",
+        "its legend each pool's peak. Shorter bars are better; a grey one runs off its scale.",
         file);
     for (size_t i = 0; i < json_array_size(all->notes); i++)
         (void)fprintf(file, " %s", json_string_value(json_array_get(all->notes, i)));
