@@ -275,6 +275,7 @@ dg_status dg_cache_extend(dg_cache *cache, const int32_t *counts) {
         for (int32_t i = 0; i < (counts ? counts[row] : 1); i++) {
             if (append(cache, &cache->rows[cache->hidden + row])) continue;
             dg_cache_abandon(cache);
+            dg_cache_shrink(cache);
             return DG_ERROR_MEMORY;
         }
     return status;

@@ -21,10 +21,17 @@ INLINE const float *position_of(const dg_attend_cached *a, int64_t row, int64_t 
     return p < a->lengths[row] ? a->positions[a->starts[row] + p] : NULL;
 }
 
-INLINE void prefetch_position(const group *g, int64_t row, int64_t p, int64_t offset) {
-    const float *position = position_of(g->a, row, p);
-    if (!position || (row > g->first && position == position_of(g->a, row - 1, p))) return;
-    for (int64_t j = 0; j < g->a->heads * g->a->size; j += LINE_FLOATS)
+/* Asks for some heads of a later position. A long burst would stall, so rows that share it take turns. */
+INLINE void prefetch_heads(const group *g, int64_t row, int64_t p, int64_t offset, int64_t head,
+                           int64_t count) {
+    const dg_attend_cached *a = g->a;
+    const float *position = position_of(a, row, p);
+    if (!position) return;
+    bool shared = g->end - g->first == GROUP_ROWS &&
+                  position == position_of(a, row == g->first ? g->end - 1 : g->first, p);
+    int64_t step = shared ? GROUP_ROWS * LINE_FLOATS : LINE_FLOATS,
+            end = smaller(head + count, a->heads) * a->size;
+    for (int64_t j = head * a->size + (shared ? (row - g->first) * LINE_FLOATS : 0); j < end; j += step)
         prefetch((uintptr_t)(position + offset + j));
 }
 
@@ -33,6 +40,7 @@ INLINE void match(const group *g, int64_t row, int64_t p) {
     const dg_attend_cached *a = g->a;
     const float *query = a->query[row], *keys = position_of(a, row, p) + a->keys_at;
     for (int64_t head = 0; head < a->heads; head += 4) {
+        prefetch_heads(g, row, p + KEY_LEAD, a->keys_at, head, 4);
         vec sums[4];
         int64_t at[4];
         UNROLL for (int h = 0; h < 4; h++) {
@@ -73,6 +81,8 @@ static void blend(const group *g, int64_t row, int64_t first) {
     dg_rows positions = a->positions + a->starts[row] + first;
     int64_t taken = smaller(BLOCK_POSITIONS, a->lengths[row] - first);
     for (int64_t head = 0; head < a->heads; head++) {
+        for (int64_t p = 0; head % 2 == 0 && p < BLOCK_POSITIONS; p++)
+            prefetch_heads(g, row, first + BLOCK_POSITIONS + p, a->values_at, head, 2);
         const float *weights = scores_of(g, row, head) + first;
         float *result = a->result[row] + head * a->size;
         int64_t from = a->values_at + head * a->size, at = 0;
@@ -88,26 +98,18 @@ static void blend(const group *g, int64_t row, int64_t first) {
 static void attend_group(const group *g) {
     const dg_attend_cached *a = g->a;
     for (int64_t p = 0; p < g->longest; p++)
-        for (int64_t row = g->first; row < g->end; row++) {
-            prefetch_position(g, row, p + KEY_LEAD, a->keys_at);
+        for (int64_t row = g->first; row < g->end; row++)
             if (p < a->lengths[row]) match(g, row, p);
-        }
     for (int64_t row = g->first; row < g->end; row++) {
-        for (int64_t head = 0; head < a->heads; head++) weigh(g, row, head);
+        for (int64_t head = 0; head < a->heads; head++) {
+            for (int64_t p = 0; p < BLOCK_POSITIONS; p++) prefetch_heads(g, row, p, a->values_at, head, 1);
+            weigh(g, row, head);
+        }
         memset(a->result[row], 0, (size_t)(a->heads * a->size) * sizeof(float));
     }
     for (int64_t first = 0; first < g->longest; first += BLOCK_POSITIONS)
-        for (int64_t row = g->first; row < g->end; row++) {
-            for (int64_t p = 0; p < BLOCK_POSITIONS; p++)
-                prefetch_position(g, row, first + BLOCK_POSITIONS + p, a->values_at);
+        for (int64_t row = g->first; row < g->end; row++)
             if (first < a->lengths[row]) blend(g, row, first);
-        }
-}
-
-static int64_t longest_of(const int32_t *lengths, int64_t count) {
-    int32_t longest = 0;
-    for (int64_t i = 0; i < count; i++) longest = lengths[i] > longest ? lengths[i] : longest;
-    return longest;
 }
 
 void KERNEL(attend_cached)(dg_call *call, const dg_attend_cached *attend) {

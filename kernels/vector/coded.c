@@ -75,7 +75,7 @@ INLINE void bf16_step(tile_sums sums, int rows, int vectors, const float *const 
         weights[v] = (vec)(second ? both & 0xFFFF0000U : both << 16);
     }
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
-        v_fma(v_splat(x[r][k]), weights[v], sums[r][v]);
+        v_in_register(v_fma(v_splat(x[r][k]), weights[v], sums[r][v]));
 }
 
 INLINE void bf16_tile(const strip *s, int64_t column, int rows, int panels) {

@@ -1,4 +1,5 @@
 /* Sources that leave and join, with a model whose state is in caches. */
+#include "tests/search/toy.h"
 #include "tests/search/transformer.h"
 
 #include <stdlib.h>

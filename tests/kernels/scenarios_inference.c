@@ -1,0 +1,131 @@
+/* Weights in fewer bits, and attention over scattered positions or for many queries. */
+#include "tests/kernels/scenarios.h"
+
+#include <string.h>
+
+/* With `extreme`, every int8 weight is the largest. */
+static dg_coded random_coded(rig *r, int64_t rows, int64_t columns, bool int8, bool extreme) {
+    int64_t padded = (rows + DG_CODED_STRIP - 1) / DG_CODED_STRIP * DG_CODED_STRIP;
+    int64_t floats = padded * DG_CODED_PAIRS(columns) / (int8 ? 2 : 1);
+    dg_coded w = {rig_aligned_floats(r, floats, RIG_EXACT),
+                  int8 ? rig_aligned_floats(r, padded, RIG_EXACT) : NULL, rows, columns};
+    char *codes = memset(rig_host(r, w.data), 0, (size_t)floats * sizeof(float));
+    for (int64_t row = 0; row < rows; row++) {
+        if (int8) rig_host(r, w.scales)[row] /= 127;
+        for (int64_t c = 0; c < columns; c++) {
+            int64_t at = DG_CODED_INDEX(columns, row, c);
+            uint16_t half = (uint16_t)(0x3C00 + rig_below(r, 0x380));
+            half |= rig_flip(r) ? 0x8000 : 0;
+            if (int8)
+                codes[at] = (char)(extreme ? 127 : rig_below(r, 255) - 127);
+            else
+                memcpy(codes + 2 * at, &half, sizeof half);
+        }
+    }
+    return w;
+}
+
+/* The first rounds have sums that would overflow 32 bits at full scale, and several blocks of inputs. */
+void scenario_coded_product(rig *r) {
+    static const int64_t large[][3] = {{3, 2051, 2}, {9, 2100, 53}, {200, 33, 7}};
+    int turn = r->round / 2, listed = sizeof large / sizeof *large;
+    int64_t outputs = turn < listed ? large[turn][0] : rig_size(r, 140);
+    int64_t columns = turn < listed ? large[turn][1] : rig_size(r, 120);
+    int64_t m = turn < listed ? large[turn][2] : turn < listed + 14 ? turn - listed + 1 : rig_size(r, 24);
+    dg_coded w = random_coded(r, outputs, columns, r->round % 2, turn == 0);
+    dg_rows x = rig_sources(r, m, columns), addend = rig_flip(r) ? rig_sources(r, m, outputs) : NULL;
+    dg_rows y = rig_rows(r, m, outputs, RIG_CLOSE), again = rig_rows(r, m, outputs, RIG_CLOSE);
+    float *first = rig_host(r, x[0]);
+    for (int64_t k = 0; k < columns && (turn == 0 || turn % 8 == 3); k++) first[k] = turn == 0 ? 1 : 0;
+    if (turn % 8 == 4) first[rig_below(r, columns)] = NAN;
+    r->tolerance = 3e-6 + 1e-7 * (double)columns + (w.scales ? 4e-5 * sqrt((double)columns) : 0);
+    rig_start(r);
+    r->backend->coded_product(&r->call, &w, y, x, addend, m);
+    IN_PIECES(r, m,
+              r->backend->coded_product(&r->call, &w, again + i, x + i, addend ? addend + i : NULL, rows));
+    rig_require_same_bits(r, y, again, m, outputs);
+}
+
+void scenario_coded_rows(rig *r) {
+    int64_t rows = rig_size(r, 140), columns = rig_size(r, 70), m = rig_size(r, 9);
+    dg_coded w = random_coded(r, rows, columns, r->round % 2, false);
+    int32_t *indices = rig_table(r, m, sizeof *indices);
+    for (int64_t i = 0; i < m; i++) indices[i] = (int32_t)rig_below(r, rows);
+    dg_rows y = rig_rows(r, m, columns, RIG_EXACT);
+    rig_start(r);
+    r->backend->coded_rows(&r->call, &w, y, indices, m);
+}
+
+static void run_cached_piece(rig *r, dg_attend_cached a, dg_rows result, int64_t first, int64_t m) {
+    a.m = m;
+    a.query += first;
+    a.starts += first;
+    a.lengths += first;
+    a.result = result + first;
+    r->backend->attend_cached(&r->call, &a);
+}
+
+void scenario_attend_cached(rig *r) {
+    dg_attend_cached a = {.m = rig_size(r, 10), .scale = 0.4F, .keys_at = 3};
+    a.heads = rig_size(r, 6);
+    a.size = rig_size(r, r->round == 0 ? 3 : 110);
+    a.position_count = r->round == 0 ? 600 : rig_size(r, 24);
+    int64_t width = a.heads * a.size;
+    a.values_at = a.keys_at + width + 1;
+    a.positions = rig_sources(r, a.position_count, a.values_at + width);
+    int32_t *starts = rig_table(r, a.m, sizeof *starts), *lengths = rig_table(r, a.m, sizeof *lengths);
+    for (int64_t i = 0; i < a.m; i++) {
+        starts[i] = i > 0 && rig_below(r, 4) == 0 ? (int32_t)rig_below(r, a.position_count) : 0;
+        lengths[i] = (int32_t)(i == 0 ? a.position_count : 1 + rig_below(r, a.position_count - starts[i]));
+    }
+    a.starts = starts;
+    a.lengths = lengths;
+    a.distances = r->round % 2 ? rig_size(r, 12) : 0;
+    a.bias = a.distances ? rig_floats(r, a.heads * a.distances, RIG_EXACT) : NULL;
+    if (a.bias && rig_flip(r)) rig_host(r, a.bias)[a.distances - 1] = -INFINITY;
+    a.query = rig_sources(r, a.m, width);
+    if (r->round % 8 == 2) rig_host(r, a.query[0])[0] = NAN;
+    a.result = rig_rows(r, a.m, width, RIG_CLOSE);
+    dg_rows again = rig_rows(r, a.m, width, RIG_CLOSE);
+    r->tolerance = 1e-5;
+    rig_start(r);
+    r->backend->attend_cached(&r->call, &a);
+    IN_PIECES(r, a.m, run_cached_piece(r, a, again, i, rows));
+    rig_require_same_bits(r, a.result, again, a.m, width);
+}
+
+static dg_rows repeated(rig *r, float *row, int64_t m) {
+    float **rows = rig_table(r, m, sizeof *rows);
+    for (int64_t i = 0; i < m; i++) rows[i] = row;
+    return rows;
+}
+
+/* Queries that share their keys, as an encoder's do. In some rounds a masked position holds a NaN. */
+void scenario_attend_together(rig *r) {
+    int64_t m = rig_size(r, 40), longest = r->round == 0 ? 700 : rig_size(r, 80);
+    dg_attend a = {.m = m, .heads = 2, .scale = 0.4F, .key_size = r->round == 0 ? 32 : rig_size(r, 70)};
+    a.value_size = rig_size(r, r->round == 0 ? 9 : 100);
+    int32_t *lengths = rig_table(r, m, sizeof *lengths);
+    for (int64_t i = 0; i < m; i++)
+        lengths[i] = (int32_t)(r->round % 2 ? 1 + rig_below(r, longest) : longest);
+    a.lengths = lengths;
+    int64_t width = a.heads * a.value_size;
+    float *values = rig_floats(r, longest * width, RIG_EXACT), *bias = rig_floats(r, longest, RIG_EXACT);
+    if (r->round % 4 >= 2) {
+        rig_host(r, bias)[longest / 2] = -INFINITY;
+        rig_host(r, values)[longest / 2 * width] = NAN;
+    }
+    a.operands.query = rig_sources(r, m, a.heads * a.key_size);
+    a.operands.keys = repeated(r, rig_floats(r, longest * a.heads * a.key_size, RIG_EXACT), m);
+    a.operands.values = repeated(r, values, m);
+    a.operands.bias = repeated(r, bias, m);
+    dg_rows all = a.operands.result = rig_rows(r, m, width, RIG_CLOSE),
+            singly = rig_rows(r, m, width, RIG_CLOSE);
+    r->tolerance = 1e-5;
+    rig_start(r);
+    r->backend->attend(&r->call, &a);
+    for (a.m = 1, a.operands.result = singly; a.lengths < lengths + m;
+         a.lengths++, a.operands.query++, a.operands.result++)
+        r->backend->attend(&r->call, &a);
+    rig_require_same_bits(r, all, singly, m, width);
+}
