@@ -85,14 +85,14 @@ static double unary_gradient(const dg_unary *f, double dy, const float *x, const
     case DG_FN_CUBE: return dy * 3 * *x * *x;
     case DG_FN_ERF: return dy * M_2_SQRTPI * exp(-squared(*x));
     case DG_FN_LGAMMA: return dy * measured_slope(log_gamma, *x);
-    case DG_FN_SIN: return dy * cos(*x);
-    case DG_FN_COS: return -dy * sin(*x);
-    case DG_FN_TAN: return dy / squared(cos(*x));
+    case DG_FN_SIN: return dy * cos((double)*x);
+    case DG_FN_COS: return -dy * sin((double)*x);
+    case DG_FN_TAN: return dy / squared(cos((double)*x));
     case DG_FN_ASIN: return dy / sqrt(1 - squared(*x));
     case DG_FN_ACOS: return -dy / sqrt(1 - squared(*x));
     case DG_FN_ATAN: return dy / (1 + squared(*x));
-    case DG_FN_SINH: return dy * cosh(*x);
-    case DG_FN_COSH: return dy * sinh(*x);
+    case DG_FN_SINH: return dy * cosh((double)*x);
+    case DG_FN_COSH: return dy * sinh((double)*x);
     case DG_FN_ASINH: return dy / sqrt(squared(*x) + 1);
     case DG_FN_ACOSH: return dy / sqrt(squared(*x) - 1);
     case DG_FN_ATANH: return dy / (1 - squared(*x));
@@ -105,9 +105,9 @@ static double unary_gradient(const dg_unary *f, double dy, const float *x, const
     case DG_FN_CEIL:
     case DG_FN_FLOOR: return dy;
     case DG_FN_SILU: return dy * sigmoid(f->alpha * *x) * (1 + f->alpha * *x * sigmoid(-f->alpha * *x));
-    case DG_FN_ELU: return dy * f->beta * (*x > 0 ? 1 : f->alpha * exp(*x));
+    case DG_FN_ELU: return dy * f->beta * (*x > 0 ? 1 : f->alpha * exp((double)*x));
     case DG_FN_CLAMP: return *x == *y ? dy : 0;
-    case DG_FN_HUBER: return dy * (fabsf(*x) < f->alpha ? *x : copysign(f->alpha, *x));
+    case DG_FN_HUBER: return dy * (fabsf(*x) < f->alpha ? *x : copysignf(f->alpha, *x));
     case DG_FN_NORM_ROOT: return *y == 0 ? 0 : dy / (2.0 * *y);
     case DG_FN_SCALE_GRADIENT: return dy * f->alpha;
     case DG_UNARY_COUNT: break;

@@ -6,6 +6,8 @@
 
 /* Labels that repeat every three, so that each example of a minibatch gets the same. */
 static const int32_t labels[] = {2, 0, 1, 2, 0, 1};
+/* Long enough for the larger batches that bad operands bring. */
+static const int32_t sources[] = {1, 0, 1, 0, 1, 0}, lengths[] = {3, 2, 1, 3, 2, 1};
 static const float numbers[] = {0.5F, -1, 2};
 
 static int64_t batch_of(dg_expr x) {
@@ -31,7 +33,7 @@ static dg_expr above_zero(dg_expr x) {
 
 /* Two sentences whatever the inputs' batch, the second cut short. */
 static dg_expr ragged_crf_loss(const dg_expr *x) {
-    return dg_crf_loss(dg_concat_batch(x, 2), x[2], DG_NONE, x[3], (int32_t[]){3, 2}, labels, 6);
+    return dg_crf_loss(dg_concat_batch(x, 2), x[2], DG_NONE, x[3], lengths, labels, 6);
 }
 
 /* X(op, variant, expression, result, {inputs}, other fields) */
@@ -210,7 +212,7 @@ static dg_expr ragged_crf_loss(const dg_expr *x) {
       {"*2,4", "*3,4", "3,6", "*2,2,3"})                                                                     \
     X(attention, sources,                                                                                    \
       dg_attention(dg_concat_batch(EXPRS(x[0], x[1], x[0])), dg_concat_batch(x + 2, 2), x[3],                \
-                   DG_ATTENTION_OPTIONS(.sources = (int32_t[]){1, 0, 1}, .lengths = (int32_t[]){2, 3, 1},    \
+                   DG_ATTENTION_OPTIONS(.sources = sources, .lengths = lengths,                              \
                                         .bias = x[4])),                                                      \
       "2", {"2", "2", "3,2", "3,2", "3"}, .mixes = true, .nested = true)
 // clang-format on

@@ -26,8 +26,7 @@ typedef struct {
 extern const op_example op_table[];
 extern const int op_table_size;
 
-#define EACH_EXAMPLE(example)                                                                                \
-    for (const op_example *example = op_table; example < op_table + op_table_size; example++)
+#define EACH_EXAMPLE for (const op_example *example = op_table; example < op_table + op_table_size; example++)
 
 /* The example's inputs have two parameters each: its two examples, or its own and its twin's. */
 typedef enum { ALONE, SECOND, MINIBATCH } input_choice;

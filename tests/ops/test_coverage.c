@@ -7,7 +7,7 @@
 #include <string.h>
 
 static bool is_in_table(const char *name) {
-    EACH_EXAMPLE(example) if (strcmp(example->op, name) == 0) return true;
+    EACH_EXAMPLE if (strcmp(example->op, name) == 0) return true;
     return false;
 }
 

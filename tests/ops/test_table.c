@@ -23,7 +23,7 @@ static void assert_same(const op_example *example, const float *got, const float
 }
 
 START_TEST(results_have_their_shapes_and_minibatches_their_examples) {
-    EACH_EXAMPLE(example) {
+    EACH_EXAMPLE {
         start(example, true);
         dg_expr first = build_example(example, ALONE), both = build_example(example, MINIBATCH);
         dg_shape got = dg_expr_shape(first), want = shape_from_text(example->result);
@@ -60,7 +60,7 @@ static size_t value_and_gradients(const op_example *example, bool evicting, floa
 }
 
 START_TEST(dropped_values_come_back_the_same) {
-    EACH_EXAMPLE(example) {
+    EACH_EXAMPLE {
         start(example, true);
         float kept[2 * MOST_VALUES], recomputed[2 * MOST_VALUES];
         size_t count = value_and_gradients(example, false, kept);
@@ -92,7 +92,7 @@ static bool try_operand(const op_example *example, int index, dg_expr operand) {
 START_TEST(bad_operands_are_refused_in_the_name_of_the_op) {
     const dg_shape shapes[] = {DG_SCALAR, DG_SHAPE(13), DG_SHAPE(1, 13), DG_SHAPE(13, 1, 1),
                                DG_SHAPE(1, 2, 1, 1, 1, 1, 3, 1)};
-    EACH_EXAMPLE(example) {
+    EACH_EXAMPLE {
         start(example, false);
         for (int i = 0; i < input_count(example) && !example->from_table; i++) {
             dg_expr stale = VECTOR(1);
@@ -109,7 +109,7 @@ START_TEST(bad_operands_are_refused_in_the_name_of_the_op) {
 END_TEST
 
 START_TEST(a_refusal_of_memory_at_any_point_is_reported) {
-    EACH_EXAMPLE(example) {
+    EACH_EXAMPLE {
         start(example, false);
         float unbounded[2 * MOST_VALUES], bounded[2 * MOST_VALUES];
         dg_status status = DG_ERROR_MEMORY;
