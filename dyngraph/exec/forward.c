@@ -104,6 +104,7 @@ bool dg_run_plan(dg_graph *graph, const dg_plan *plan) {
     const uint32_t *size = plan->batch_sizes;
     for (size_t left = plan->batch_count; left; left--, nodes += *size++) {
         dg_node *node = nodes[0];
+        if (!dg_may_continue(graph)) return false;
         if (left > DG_RECORD_LEAD) dg_prefetch_record((uintptr_t)nodes[DG_RECORD_LEAD]);
         if (plain && *size == 1 && !(node->flags & (DG_NODE_COMPUTED | DG_NODE_AWAITS)) && !node->op->view) {
             if (!run_kernels(queue, &batch, nodes, 1)) return false;

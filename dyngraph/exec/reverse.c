@@ -129,6 +129,7 @@ bool dg_pass_run(dg_pass *pass, const dg_plan *plan) {
     dg_node **nodes = plan->nodes + plan->node_count;
     for (const uint32_t *size = plan->batch_sizes + plan->batch_count; size != plan->batch_sizes;) {
         nodes -= *--size;
+        if (!dg_may_continue(graph)) return false;
         if (nodes - plan->nodes >= DG_RECORD_LEAD) dg_prefetch_record((uintptr_t)nodes[-DG_RECORD_LEAD]);
         double start = plain ? 0 : dg_profile_clock(graph);
         if (!(*size == 1 ? prepare(&state, &batch, nodes, 1) : prepare(&state, &batch, nodes, *size)))

@@ -90,3 +90,8 @@ void dg_graph_set_seed(dg_graph *graph, uint64_t seed) {
     graph->seed = seed;
     graph->draws = 0;
 }
+
+void dg_graph_set_interrupt(dg_graph *graph, bool (*is_interrupted)(void *closure), void *closure) {
+    graph->is_interrupted = is_interrupted;
+    graph->interrupt_closure = closure;
+}

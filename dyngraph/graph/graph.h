@@ -96,6 +96,8 @@ struct dg_graph {
     uint64_t seed, draws;
     dg_status last_failure;
     struct dg_profile *profile;
+    bool (*is_interrupted)(void *closure);
+    void *interrupt_closure;
     dg_arena_pool *memory, *profile_memory;
     dg_pool *pools, *last_pool, *spare_pools; /* "default" is first. */
     dg_pool nowhere; /* The pool of invalid expressions, whose serial is their status. */
@@ -106,6 +108,12 @@ struct dg_graph {
 /* The invalid expression for the failure just recorded. */
 static inline dg_expr dg_invalid(dg_graph *graph) {
     return (dg_expr){&graph->nowhere, graph->last_failure};
+}
+
+/* False, having failed, if the evaluation is to stop. */
+static inline bool dg_may_continue(dg_graph *graph) {
+    return __builtin_expect(!graph->is_interrupted, 1) || !graph->is_interrupted(graph->interrupt_closure) ||
+           dg_queue_fail(&graph->queue, DG_ERROR_INTERRUPTED, "interrupted");
 }
 
 /* Ends an evaluation, and records its failure as the graph's. */

@@ -228,6 +228,10 @@ const dg_error *dg_model_error(const dg_model *model) {
     return &model->error;
 }
 
+void dg_model_clear_error(dg_model *model) {
+    model->error = (dg_error){DG_OK, ""};
+}
+
 size_t dg_model_count(const dg_model *model) {
     return model->count;
 }

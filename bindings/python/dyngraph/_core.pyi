@@ -1,10 +1,11 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
-from types import EllipsisType
-from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias, final
+from types import EllipsisType, ModuleType
+from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias, TypedDict, final
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from typing_extensions import Unpack
 
 from ._types import MemoryStats, PoolStats, ProfileRow, Rows, SearchResult
 
@@ -23,6 +24,7 @@ _Cell: TypeAlias = Literal["simple", "gru", "lstm", "normalised-lstm", "coupled-
 _State: TypeAlias = Sequence[Expr | None]
 
 __version__: str
+_ops: ModuleType
 
 @final
 class Context:
@@ -187,6 +189,7 @@ class Parameter:
 class Gradients:
     def __new__(cls, model: Model) -> Gradients: ...
     def zero(self) -> None: ...
+    def write(self, parameter: Parameter, values: _Values, /) -> None: ...
     def __getitem__(self, parameter: Parameter, /) -> _Array: ...
 
 @final
@@ -225,6 +228,7 @@ class Trainer:
     def step(self, loss: Expr, /) -> float: ...
     def update(self, gradients: Gradients | None = None) -> None: ...
     def restart(self) -> None: ...
+    def take_state(self, older: Trainer, /) -> None: ...
 
 @final
 class Average:
@@ -315,11 +319,36 @@ class Softmax:
     def log_probabilities(self, x: Expr, /) -> Expr: ...
     def sample(self, x: Expr, /) -> int: ...
 
+class _SearchOptions(TypedDict, total=False):
+    beam: int
+    nbest: int
+    min_length: int
+    max_length: int
+    length_penalty: float
+    stop: Literal["heuristic", "early", "exact"]
+    greedy: bool
+    start_token: int
+    end_tokens: _Indices
+    banned_tokens: _Indices
+    banned_sequences: Sequence[_Indices]
+    no_repeat_ngram: int
+    repetition_penalty: float
+    forced_first_token: int
+    forced_last_token: int
+    start_tokens: _Indices
+    max_lengths: _Indices
+    max_together: int
+    sample: bool
+    temperature: float
+    top_k: int
+    top_p: float
+    seed: int
+
 def search(
     graph: Graph,
     start: Callable[[range], _State],
     step: Callable[[Rows, list[Any]], tuple[Expr, _State]],
-    sources: int,
-    states: int,
-    options: object,
+    sources: int = 1,
+    /,
+    **options: Unpack[_SearchOptions],
 ) -> list[SearchResult]: ...

@@ -46,6 +46,7 @@ typedef enum {
     DG_ERROR_IO,
     DG_ERROR_FORMAT, /* A file's content is wrong. */
     DG_ERROR_DEVICE,
+    DG_ERROR_INTERRUPTED, /* See dg_graph_set_interrupt. The work can be retried. */
 } dg_status;
 
 /* Calls that take one fill it on failure and leave it alone otherwise. It may be NULL. */

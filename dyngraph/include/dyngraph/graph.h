@@ -31,6 +31,9 @@ DG_API bool dg_graph_set_batching(dg_graph *graph, bool enabled);
 DG_API bool dg_graph_set_sharing(dg_graph *graph, bool enabled);
 /* Random nodes draw from this seed and the number of them built since. */
 DG_API void dg_graph_set_seed(dg_graph *graph, uint64_t seed);
+/* `is_interrupted`, unless it is NULL, is asked between the batches of forward and backward passes, and must
+ * not use the graph. If it answers true, the call fails with DG_ERROR_INTERRUPTED. */
+DG_API void dg_graph_set_interrupt(dg_graph *graph, bool (*is_interrupted)(void *closure), void *closure);
 
 /* The graph's pool of that name, made if need be; it lasts until it is deleted or the graph is freed. NULL,
  * with the graph's error set, if there is no memory or the name is empty or DG_POOL_NAME_SIZE bytes or

@@ -63,6 +63,7 @@ DG_API dg_param *dg_model_add_weights(dg_model *model, const char *name, int64_t
 
 /* The first failure to add to the model; its status is DG_OK if there is none. It belongs to the model. */
 DG_API const dg_error *dg_model_error(const dg_model *model);
+DG_API void dg_model_clear_error(dg_model *model);
 
 /* Names are paths of up to DG_MAX_NAME bytes, and a collection is all that lies under one: "encoder" holds
  * "encoder" and "encoder/lstm/w". NULL and "" hold everything. Between these two calls, which nest, the names

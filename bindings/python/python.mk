@@ -1,0 +1,40 @@
+# make python   the package, importable with PYTHONPATH=$(BUILD)/python; PYTHON=... chooses the interpreter.
+# Nothing here runs, or needs Python's headers, unless one of these targets is asked for.
+
+PYTHON ?= python3
+.PHONY: python python-extension python-stubs
+
+ifneq ($(filter python python-extension python-stubs,$(GOALS)),)
+python_setting = $(shell '$(PYTHON)' -c 'import sysconfig as s; print($(1))')
+PYTHON_INCLUDE := $(call python_setting,s.get_path("include"))
+PYTHON_SUFFIX := $(call python_setting,s.get_config_var("EXT_SUFFIX"))
+ifneq ($(shell CC='$(CC)' CPPFLAGS='$(CPPFLAGS)' LDFLAGS='$(LDFLAGS)' sh tests/needs build >&2 && echo met),met)
+$(error Packages are missing)
+endif
+ifeq ($(wildcard $(PYTHON_INCLUDE)/Python.h),)
+$(error The headers of $(PYTHON) are missing; on Debian, install the package python3-dev)
+endif
+
+PYTHON_OBJECT_DIR := $(BUILD)/obj/python$(basename $(PYTHON_SUFFIX))
+PYTHON_OBJECTS := $(patsubst bindings/python/src/%.c,$(PYTHON_OBJECT_DIR)/%.o,$(call sources,bindings/python/src))
+PYTHON_EXTENSION := $(BUILD)/python/dyngraph/_core$(PYTHON_SUFFIX)
+
+# CPython's calling conventions give functions arguments that they do not use.
+$(PYTHON_OBJECT_DIR)/%.o: bindings/python/src/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) -isystem '$(PYTHON_INCLUDE)' -DNDEBUG -Wno-unused-parameter -c $< -o $@
+
+$(PYTHON_EXTENSION): $(PYTHON_OBJECTS) $(BUILD)/libdyngraph.a
+	@mkdir -p $(@D)
+	$(LINK) -shared -Wl,--exclude-libs,ALL $^ $(CORE_LIBS) -o $@
+
+python-extension: $(PYTHON_EXTENSION)
+
+python: $(PYTHON_EXTENSION)
+	find $(BUILD)/python/dyngraph -maxdepth 1 -type l -delete
+	ln -s $(abspath $(filter-out %/__pycache__,$(wildcard bindings/python/dyngraph/*))) $(BUILD)/python/dyngraph/
+
+python-stubs: python
+	PYTHONPATH=$(BUILD)/python '$(PYTHON)' bindings/python/op_stubs.py >$(BUILD)/python/ops.pyi
+	cp $(BUILD)/python/ops.pyi bindings/python/dyngraph/ops.pyi
+endif

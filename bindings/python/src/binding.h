@@ -1,0 +1,256 @@
+/* What the extension's files share.
+ *
+ * Converting an argument or allocating an object can run any Python code, which may clear the graph or let
+ * another thread in. So every call converts first, then asks for its graph, and from there to the library's
+ * return runs no Python code but through py_enter_callback. No array ever points into the library's memory,
+ * nor the library into an array's. All fields below are guarded by the GIL unless they say otherwise. */
+#ifndef PY_BINDING_H
+#define PY_BINDING_H
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <dyngraph.h>
+
+#define PY_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define PY_METHOD(name, function, flags, parameters, doc)                                                    \
+    { name, (PyCFunction)(void (*)(void))(function), flags, name "(" parameters ")\n--\n\n" doc }
+#define PY_KEYWORDS (METH_VARARGS | METH_KEYWORDS)
+#define PY_FAST (METH_FASTCALL | METH_KEYWORDS)
+#define PY_NAMES(...) ((char *[]){__VA_ARGS__, NULL})
+/* No type can be subclassed, and each is whole once tp_new returns. */
+#define PY_TYPE(name, structure)                                                                             \
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0}, .tp_name = "dyngraph." name, .tp_basicsize = sizeof(structure)
+
+typedef struct {
+    PyObject ob_base;
+    dg_context *context;
+    /* Calls in progress that read or change the weights of its models; see access.c. */
+    size_t readers, waiting_writers;
+    unsigned long writer;
+    struct py_grave *graves;
+} py_context;
+
+/* Where a model waits to be freed until nothing is being computed. */
+typedef struct py_grave {
+    struct py_grave *next;
+    dg_model *model;
+} py_grave;
+
+typedef struct {
+    PyObject ob_base;
+    dg_model *model;
+    py_context *context;
+    py_grave *grave;
+} py_model;
+
+typedef struct {
+    PyObject ob_base;
+    dg_param *param;
+    py_model *model;
+} py_parameter;
+
+typedef struct {
+    PyObject ob_base;
+    dg_gradients *gradients;
+    py_model *model;
+    bool busy;
+} py_gradients;
+
+typedef enum { PY_READS, PY_WRITES } py_access;
+
+typedef struct {
+    PyObject ob_base;
+    dg_graph *graph;
+    py_context *context;
+    bool busy;                   /* The library is at work on it. */
+    unsigned long searcher;      /* The thread whose search is running, which alone may use it; or 0. */
+    py_access access;            /* While busy. */
+    PyThreadState *thread_state; /* While the GIL is released. */
+    double next_poll;            /* When to look for signals; 0 at the start of an evaluation. */
+    PyObject *exception;         /* The first that a callback raised in this evaluation. */
+    py_model **models;           /* Those used since the last clear. */
+    size_t model_count;
+    py_model *last_model;
+    PyObject *pools; /* The name of each pool, to the number that tells it from deleted namesakes. */
+    uint64_t pools_made, pools_before_search;
+    PyObject *observer;
+    bool observing;
+    struct py_closure *closures;
+    struct py_closure *released; /* Added to by the library, without the GIL, while the graph is busy. */
+} py_graph;
+
+typedef struct {
+    PyObject ob_base;
+    dg_expr expr;
+    py_graph *graph;
+    PyObject *parameter; /* NULL unless it stands for one. */
+} py_expr;
+
+typedef struct py_pool py_pool;
+
+extern PyTypeObject py_context_type, py_graph_type, py_pool_type, py_expr_type, py_model_type,
+    py_parameter_type, py_gradients_type, py_trainer_type, py_average_type, py_linear_type, py_state_type,
+    py_rnn_type, py_birnn_type, py_tree_lstm_type, py_softmax_type, py_pretrained_type;
+
+/* errors.c. The functions that raise return NULL. */
+
+/* An attribute of a module, which is imported if need be; a new reference. */
+PyObject *py_import(const char *module, const char *name);
+/* Calls it with the tuple that Py_BuildValue makes of the rest. */
+PyObject *py_call_helper(const char *module, const char *name, const char *format, ...);
+#define PY_RECORD(...) py_call_helper("dyngraph._types", __VA_ARGS__)
+PyObject *py_exception_of(const dg_error *error);
+PyObject *py_raise(const dg_error *error);
+PyObject *py_fail(dg_status status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+PyObject *py_fail_busy(const char *message);
+/* Raises the graph's error, and clears it. */
+PyObject *py_raise_from(py_graph *graph);
+PyObject *py_none_or_raise(dg_status status, const dg_error *error);
+/* Takes the exception being raised; and raises it again, stealing the reference. */
+PyObject *py_take_exception(void);
+void py_restore_exception(PyObject *exception);
+PyObject *py_text(const char *text);
+
+/* access.c. Those that return bool raise when they return false. */
+
+/* Waits until the context's weights may be read or changed. */
+bool py_lock(py_context *context, py_access access);
+void py_unlock(py_context *context, py_access access);
+/* Frees the grave's model, now or once nothing is being computed, and then the grave. */
+void py_bury(py_context *context, py_grave *grave);
+bool py_check_shared_graph(py_graph *graph);
+static inline bool py_graph_ready(py_graph *graph) {
+    return !(graph->busy || graph->searcher) || py_check_shared_graph(graph);
+}
+/* An evaluation: claim the graph, release the GIL, call the library, finish. py_unclaim gives up a claim. */
+bool py_claim(py_graph *graph, py_access access);
+void py_unclaim(py_graph *graph);
+void py_release_gil(py_graph *graph);
+bool py_finish(py_graph *graph, dg_status status);
+/* Around Python code that the library calls. Leaving keeps any exception for py_finish, and says whether
+ * there was none. */
+void py_enter_callback(py_graph *graph);
+bool py_leave_callback(py_graph *graph);
+/* The same for code that may use the graph. */
+void py_lend_graph(py_graph *graph);
+bool py_take_graph_back(py_graph *graph);
+/* Runs signal handlers now and then, and says whether one has raised. Called without the GIL. */
+bool py_is_interrupted(void *graph);
+bool py_notify_observer(py_graph *graph);
+
+/* call.c: the converted arguments of one call, which last until py_call_end. */
+
+typedef struct {
+    py_graph *graph;
+    struct py_block *blocks;
+    struct py_operand *operands;
+    size_t used;
+    _Alignas(16) char room[512];
+} py_call;
+
+typedef struct {
+    const dg_expr *items;
+    size_t count;
+} py_exprs;
+
+typedef struct {
+    const int32_t *items;
+    int64_t count;
+} py_indices;
+
+/* Dense and row-major. `rank` may exceed DG_MAX_RANK by one, for the batch. */
+typedef struct {
+    const float *values;
+    size_t count;
+    int rank;
+    int64_t dims[DG_MAX_RANK + 1];
+} py_array;
+
+static inline void py_call_begin(py_call *call) {
+    call->graph = NULL;
+    call->blocks = NULL;
+    call->operands = NULL;
+    call->used = 0;
+}
+void *py_call_alloc(py_call *call, size_t count, size_t size);
+bool py_call_use_graph(py_call *call, py_graph *graph);
+/* A parameter or a number becomes an expression only in py_call_ready. */
+bool py_take_expr(py_call *call, PyObject *object, dg_expr *expr);
+bool py_take_optional_expr(py_call *call, PyObject *object, dg_expr *expr);
+bool py_take_exprs(py_call *call, PyObject *object, bool allow_none, py_exprs *exprs);
+bool py_take_indices(py_call *call, PyObject *object, py_indices *indices);
+/* After the last conversion. Keeps `model`, if there is one, until the graph's next clear. */
+bool py_call_ready(py_call *call, py_model *model);
+/* Returns `result`. */
+PyObject *py_call_end(py_call *call, PyObject *result);
+
+/* arguments.c */
+
+bool py_is_number(PyObject *object);
+bool py_expect(PyObject *object, PyTypeObject *type);
+/* A tuple of the items of a sequence. */
+PyObject *py_items(PyObject *object);
+/* Puts the arguments of a fast call in the order of `names`, with NULL for those not given. */
+bool py_sort_arguments(const char *function, const char *const *names, size_t count, size_t required,
+                       PyObject *const *args, Py_ssize_t positional, PyObject *keywords, PyObject **sorted);
+/* The position of `name` in the list, which ends with NULL; or -1. */
+int py_choose(const char *what, const char *name, const char *const *choices);
+/* Converters, also for "O&". py_as_path gives bytes, which the caller releases, or NULL for None. */
+int py_as_int32(PyObject *object, int32_t *number);
+int py_as_int64(PyObject *object, int64_t *number);
+int py_as_uint64(PyObject *object, uint64_t *number);
+int py_as_size(PyObject *object, size_t *number);
+int py_as_float(PyObject *object, float *number);
+int py_as_float_unless_none(PyObject *object, float *number);
+int py_as_flag(PyObject *object, bool *flag);
+int py_as_shape(PyObject *object, dg_shape *shape);
+int py_as_path(PyObject *object, PyObject **bytes);
+/* For setters, which get NULL when the attribute is deleted. */
+bool py_is_assigned(PyObject *value);
+PyObject *py_dims(const dg_shape *shape, bool batched);
+/* Steals both, and returns the list; or NULL, if the item is NULL or there is no memory. */
+PyObject *py_append(PyObject *list, PyObject *item);
+
+/* arrays.c */
+
+bool py_take_array(py_call *call, PyObject *object, py_array *array);
+bool py_check_dims(const py_array *array, const dg_shape *shape, bool batched, const char *what);
+/* A new NumPy array of float32 or int32 that nothing else refers to, and where its values are. */
+PyObject *py_new_array(const dg_shape *shape, bool batched, bool integers, void **values);
+
+/* The rest, by object */
+
+/* A new reference to `object`, or to the default context for NULL or None. */
+py_context *py_context_or_default(PyObject *object);
+PyObject *py_pool_stats(const dg_pool_stats *stats);
+bool py_hold_model(py_graph *graph, py_model *model);
+PyObject *py_graph_pool(py_graph *graph, PyObject *args, PyObject *keywords);
+PyObject *py_graph_current_pool(py_graph *graph, void *unused);
+py_graph *py_pool_graph(py_pool *pool);
+/* Its graph must be ready or claimed. */
+dg_pool *py_pool_resolve(py_pool *pool);
+PyObject *py_expr_new(py_graph *graph, dg_expr expr);
+/* The same, or the graph's error if an op has failed. */
+PyObject *py_built(py_graph *graph, dg_expr expr);
+/* With None for the zero expression. */
+PyObject *py_optional_expr(py_graph *graph, dg_expr expr);
+PyObject *py_expr_list(py_graph *graph, const dg_expr *exprs, size_t count);
+bool py_expr_shape(py_expr *self, dg_shape *shape);
+PyObject *py_expr_item(py_expr *self, PyObject *unused);
+extern PyMethodDef py_expr_methods[];
+extern PyNumberMethods py_expr_arithmetic;
+extern PyMappingMethods py_expr_indexing;
+PyObject *py_parameter_new(py_model *model, dg_param *param);
+/* After adding to a locked model: unlocks it, and raises its error if it has one. */
+bool py_finish_adding(py_model *model);
+int py_as_weight_format(PyObject *object, dg_weight_format *format);
+PyObject *py_model_save(py_model *self, PyObject *args, PyObject *keywords);
+PyObject *py_model_load(py_model *self, PyObject *object);
+bool py_claim_gradients(py_gradients *gradients);
+int py_visit_closures(py_graph *graph, visitproc visit, void *arg);
+void py_drop_released_closures(py_graph *graph);
+bool py_add_ops(PyObject *module);
+extern PyMethodDef py_context_functions[], py_custom_functions[], py_file_functions[], py_search_functions[];
+
+#endif

@@ -1,0 +1,27 @@
+/* What searches over Python functions and over pretrained models share. */
+#ifndef PY_SEARCH_H
+#define PY_SEARCH_H
+
+#include "binding.h"
+
+typedef struct {
+    dg_search_options options;
+    dg_sampling_options sampling;
+    size_t start_count, max_length_count; /* Of the options' arrays for each source. */
+} py_search_options;
+
+/* Overrides `taken`, which the caller has filled with defaults, by keywords; `keywords` may be NULL. */
+bool py_take_search_options(py_call *call, PyObject *keywords, py_search_options *taken);
+
+typedef struct {
+    py_graph *graph;
+    PyObject *results;
+} py_search;
+
+/* Reserves the graph for this thread, claims it and releases the GIL; and the reverse, giving the results. */
+bool py_search_begin(py_search *search, py_graph *graph);
+PyObject *py_search_finish(py_search *search, dg_status status, const dg_error *error);
+/* A dg_search_receiver, whose closure is the search. */
+bool py_search_receive(void *closure, size_t source, const dg_search_result *result);
+
+#endif
