@@ -125,6 +125,12 @@ T __shfl_xor_sync(unsigned mask, T value, int distance) {
     return value;
 }
 
+inline float __uint_as_float(unsigned bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
 inline unsigned __float_as_uint(float value) {
     unsigned bits;
     memcpy(&bits, &value, sizeof bits);
