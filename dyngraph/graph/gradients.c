@@ -70,7 +70,7 @@ void dg_gradients_zero(dg_gradients *gradients) {
 static dg_status check_access(const dg_gradients *gradients, const dg_param *param, const float *values,
                               size_t count, dg_error *error) {
     if (!gradients || !param || !values || param->model != gradients->model ||
-        param->index >= gradients->count)
+        param->index >= gradients->count || param->for_inference)
         return dg_error_set(error, DG_ERROR_ARGUMENT,
                             "these gradients have no parameter \"%s\", or values is NULL",
                             param ? param->name : "");

@@ -124,6 +124,11 @@ void dg_dynet_move(dg_dynet_work *work, const dg_dynet_item *item, bool gradient
         int64_t position = first + done, within = position % size;
         length = size - within < count - done ? size - within : count - done;
         to.param = item->first->model->params[item->first->index + (size_t)(position / item->first->count)];
+        if (to.param->for_inference) {
+            dg_queue_fail(&work->queue, DG_ERROR_ARGUMENT,
+                          "weights \"%s\" are for inference, and have no DyNet form", to.param->name);
+            return;
+        }
         to.stored = gradient ? work->options.gradients->of[to.param->index].values : to.param->matrix.data;
         to.base = position % item->first->count - within;
         move_block(work, &to, work->piece + done, within, length);

@@ -24,8 +24,12 @@ static dg_status read_tensor(dg_model_file *file, const dg_stored_tensor *tensor
     float *piece = file->piece;
     uint64_t hash = dg_checksum_tensor_start(tensor->name, tensor->shape);
     dg_status status = DG_OK;
-    for (size_t first = 0; status == DG_OK && first < total; first += PIECE_VALUES) {
-        size_t count = piece_length(first, total), bytes = count * sizeof *piece;
+    /* Weights for inference are written by whole rows. */
+    size_t row = param && tensor->shape.rank == 2 ? (size_t)tensor->shape.dims[1] : 1;
+    for (size_t first = 0, count = 0; status == DG_OK && first < total; first += count) {
+        count = piece_length(first, total);
+        if (count > row) count -= count % row;
+        size_t bytes = count * sizeof *piece;
         if (!dg_file_read_at(file->stored.descriptor, piece, bytes, tensor->begin + first * sizeof *piece))
             status = dg_file_failure("read", file->stored.path, error);
         else if (param)

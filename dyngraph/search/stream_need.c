@@ -17,6 +17,8 @@ static double weigh_work(const dg_streamer *streamer, const dg_pool *pool, dg_ex
                          const dg_expr *state) {
     const dg_stream_model *model = streamer->model;
     double bytes = dg_weigh_held(pool) + dg_weigh_scratch(pool);
+    dg_rehearsal_claim(pool);
+    for (size_t i = 0; i < model->cache_count; i++) dg_rehearsal_claim(model->caches[i]->work);
     dg_rehearsal_count_uses(pool);
     for (size_t i = 0; i < model->cache_count; i++) {
         bytes +=

@@ -17,7 +17,7 @@ static bool takes_room(const dg_node *node) {
 
 double dg_weigh_scratch(const dg_pool *pool) {
     /* Tables and workspace lie in blocks that are outgrown by doubling. A kernel's workspace is a row of
-     * scores, a block of rounded inputs or one head's keys, which is a small part of the largest value. */
+     * scores, or a block of rounded inputs, which is a small part of the largest value. */
     enum { PLAN_BYTES_PER_NODE = 128, OUTGROWN = 3, WORKSPACE_SHARE = 8 };
     double tables = 0, largest = 0;
     for (uint64_t i = 0; i < pool->count; i++) {
@@ -29,7 +29,15 @@ double dg_weigh_scratch(const dg_pool *pool) {
     return (double)pool->count * PLAN_BYTES_PER_NODE + OUTGROWN * tables + largest / WORKSPACE_SHARE;
 }
 
-/* The node whose value an argument reads. While rehearsing, its `reached` counts the readers to come. */
+/* Set in the `reached` of a claimed node, where the other bits count the readers to come. */
+static const uint64_t CLAIMED = (uint64_t)1 << 63;
+
+void dg_rehearsal_claim(const dg_pool *pool) {
+    for (uint64_t i = 0; i < pool->count; i++)
+        if (!(pool->nodes[i]->flags & DG_NODE_COMPUTED)) pool->nodes[i]->reached = CLAIMED;
+}
+
+/* The node whose value an argument reads. */
 static dg_node *owner_of(dg_node *argument) {
     while (argument->op->view) argument = argument->args[0];
     return argument;
@@ -39,7 +47,7 @@ void dg_rehearsal_count_uses(const dg_pool *pool) {
     for (uint64_t i = 0; i < pool->count; i++) {
         const dg_node *node = pool->nodes[i];
         for (uint32_t a = 0; takes_room(node) && a < node->arg_count; a++)
-            if (takes_room(owner_of(node->args[a]))) owner_of(node->args[a])->reached++;
+            if (owner_of(node->args[a])->reached & CLAIMED) owner_of(node->args[a])->reached++;
     }
 }
 
@@ -63,7 +71,8 @@ static void place(dg_rehearsal *rehearsal, const dg_node *node) {
 static void let_arguments_go(dg_rehearsal *rehearsal, const dg_node *node) {
     for (uint32_t a = 0; a < node->arg_count; a++) {
         dg_node *owner = owner_of(node->args[a]);
-        if (!(owner->flags & DG_NODE_TRANSIENT) || !owner->reached || --owner->reached > 0) continue;
+        if (!(owner->flags & DG_NODE_TRANSIENT) || owner->reached <= CLAIMED || --owner->reached > CLAIMED)
+            continue;
         int64_t *idle = owner->flags & DG_NODE_PINNED ? NULL : idle_blocks(rehearsal, owner->floats);
         if (idle) ++*idle;
     }
@@ -80,6 +89,7 @@ void dg_rehearse(dg_rehearsal *rehearsal, dg_expr root) {
         for (uint32_t i = 0; i < plan.batch_sizes[batch]; i++)
             if (takes_room(nodes[i])) place(rehearsal, nodes[i]);
         for (uint32_t i = 0; i < plan.batch_sizes[batch]; i++) {
+            if (!(nodes[i]->reached & CLAIMED)) continue;
             if (takes_room(nodes[i])) let_arguments_go(rehearsal, nodes[i]);
             nodes[i]->flags |= DG_NODE_COMPUTED;
         }

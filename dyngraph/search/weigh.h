@@ -9,8 +9,7 @@ double dg_weigh_held(const dg_pool *pool);
 /* The schedule, tables and kernels' workspace that computing its pending nodes would take. */
 double dg_weigh_scratch(const dg_pool *pool);
 
-/* Follows the executor through pending nodes, reusing transient values as it does. Starts zeroed. The nodes
- * are left marked as computed, with no values, so their pools must then be released unread. */
+/* Follows the executor through pending nodes, reusing transient values as it does. Starts zeroed. */
 enum { DG_REHEARSED_SIZES = 64 };
 typedef struct {
     double bytes; /* What their pools would have to hand out. */
@@ -19,7 +18,9 @@ typedef struct {
     } idle[DG_REHEARSED_SIZES];
 } dg_rehearsal;
 
-/* Call it first, for every pool with pending nodes. */
+/* First claim the pools, then count the uses in each. A rehearsal leaves their nodes marked as computed, with
+ * no values, so they must then be released unread. Other pools' nodes are weighed and left as they are. */
+void dg_rehearsal_claim(const dg_pool *pool);
 void dg_rehearsal_count_uses(const dg_pool *pool);
 /* Does nothing for an expression that cannot be used. A failure goes to the graph. */
 void dg_rehearse(dg_rehearsal *rehearsal, dg_expr root);

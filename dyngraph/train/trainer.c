@@ -160,7 +160,8 @@ dg_status dg_trainer_take_state(dg_trainer *trainer, const dg_trainer *older, dg
         for (int slot = 0; slot < trainer->slots; slot++) {
             float *to = trainer->state + slot * trainer->slot_floats + trainer->offsets[i];
             float *from = older->state + slot * older->slot_floats + older->offsets[i];
-            queue->backend->copy(&queue->call, &to, &from, 1, trainer->model->params[i]->stored);
+            int64_t floats = trainer->model->params[i]->stored;
+            if (floats) queue->backend->copy(&queue->call, &to, &from, 1, floats);
         }
     }
     dg_queue_barrier(queue);

@@ -1,5 +1,6 @@
 /* Weights for inference, in each format. */
 #include "tests/support/fixture.h"
+#include "tests/support/scratch.h"
 
 #include <math.h>
 
@@ -79,18 +80,37 @@ START_TEST(other_uses_are_errors) {
     dg_backward(dg_sum_elements(dg_lookup(graph, w, 0)), gradients());
     ASSERT_ERROR(DG_ERROR_ARGUMENT, "weights_lookup", "inference");
     ASSERT_GRADIENT(head, 0);
+    ck_assert_int_eq(dg_gradients_read(gradients(), w, given, COUNT, NULL), DG_ERROR_ARGUMENT);
     ASSERT_OK(dg_backward(dg_pick(x, 0, 1), gradients()));
     ASSERT_GRADIENT(head, stored[1]);
     ck_assert_ptr_null(dg_model_add_weights(model, "other", 2, 2, (dg_weight_format)FORMATS));
 }
 END_TEST
 
+START_TEST(a_saved_matrix_loads_into_any_format) {
+    enum { MANY = 500 };
+    float last[COLUMNS];
+    dg_param *w = dg_model_add_weights(model, "w", MANY, COLUMNS, (dg_weight_format)_i);
+    dg_model *trained = dg_model_new(context, "trained", 1, NULL);
+    dg_param_read(dg_model_add(trained, "w", DG_SHAPE(MANY, COLUMNS), DG_UNIFORM(-1, 1)),
+                  (size_t)(MANY - 1) * COLUMNS, last, COLUMNS, NULL);
+    ASSERT_OK(dg_model_save(trained, "trained", NULL, 0, NULL));
+    dg_model_free(trained);
+    ASSERT_OK(dg_model_load(model, "trained", NULL));
+    ASSERT_OK(dg_read(dg_lookup(graph, w, MANY - 1), stored, COLUMNS));
+    for (int i = 0; i < COLUMNS; i++) ck_assert_float_le(fabsf(stored[i] - last[i]), rounding[_i]);
+    ck_assert_int_eq(dg_dynet_save(model, "dynet", NULL, NULL), DG_ERROR_ARGUMENT);
+}
+END_TEST
+
 const char *add_tests(TCase *tests) {
+    use_scratch_folder(tests);
     use_fixture(tests);
     tcase_add_loop_test(tests, one_copy_serves_lookups_and_products, 0, FORMATS);
     tcase_add_test(tests, an_outlier_in_the_input_does_not_drown_the_rest);
     tcase_add_loop_test(tests, a_nan_among_the_weights_is_not_hidden, 0, FORMATS);
     tcase_add_loop_test(tests, they_take_their_own_size_and_no_gradient, 0, FORMATS);
     tcase_add_loop_test(tests, other_uses_are_errors, 0, FORMATS);
+    tcase_add_loop_test(tests, a_saved_matrix_loads_into_any_format, 0, FORMATS);
     return "inference weights";
 }

@@ -84,7 +84,8 @@ static const struct {
     {200, 64, 3, 60, 3, false},  {50, 2, 3, 40, 600, false}, {20, 2, 8000, 20, 2, false},
 };
 
-static void assert_named_limit_suffices(const dg_search_model *model, const dg_search_options *options) {
+static void assert_named_limit_suffices(const dg_search_model *model, const dg_search_options *options,
+                                        double most_excess) {
     size_t limit = toy_allow(96 * KIB);
     toy_run(model, 1, options, &limited);
     size_t needed = limited.to[0].needed_bytes;
@@ -93,16 +94,21 @@ static void assert_named_limit_suffices(const dg_search_model *model, const dg_s
     ck_assert_int_eq(dg_context_set_memory_limit(toy_context, needed, NULL), DG_OK);
     toy_run(model, 1, options, &limited);
     ck_assert_str_eq(limited.to[0].error.message, "");
-    ck_assert_uint_le(needed, 3 * toy_memory().peak_in_use_bytes);
+    fflush(stdout);
+    ck_assert_double_le((double)needed, most_excess * (double)toy_memory().peak_in_use_bytes);
 }
 
 START_TEST(the_limit_that_a_refusal_names_suffices) {
     toy_network network = toy_network_new(loads[_i].vocabulary, loads[_i].width, &loads[_i].source_length);
     dg_search_model model = toy_network_model(&network);
     const dg_sampling_options *sampling = DG_SAMPLING_OPTIONS();
-    assert_named_limit_suffices(&model, DG_SEARCH_OPTIONS(.beam = loads[_i].beam, .nbest = loads[_i].beam,
-                                                          .max_length = loads[_i].max_length,
-                                                          .sampling = loads[_i].sampling ? sampling : NULL));
+    /* The allowance for tables of rows outweighs rows as narrow as two floats. */
+    double most_excess = loads[_i].width > 2 ? 1.75 : 2.5;
+    assert_named_limit_suffices(&model,
+                                DG_SEARCH_OPTIONS(.beam = loads[_i].beam, .nbest = loads[_i].beam,
+                                                  .max_length = loads[_i].max_length,
+                                                  .sampling = loads[_i].sampling ? sampling : NULL),
+                                most_excess);
 }
 END_TEST
 
@@ -116,7 +122,7 @@ static dg_expr growing_step(void *closure, dg_graph *graph, dg_pool *step, const
 
 START_TEST(the_named_limit_allows_for_a_growing_state) {
     assert_named_limit_suffices(DG_SEARCH_MODEL(.state_count = 1, .step = growing_step),
-                                DG_SEARCH_OPTIONS(.max_length = 100));
+                                DG_SEARCH_OPTIONS(.max_length = 100), 1.5);
 }
 END_TEST
 

@@ -152,6 +152,7 @@ START_TEST(an_over_long_source_is_told_a_limit_that_suffices_and_spares_the_othe
     ck_assert_str_eq(together.to[5].error.message, "");
     dg_context_reset_peaks(toy_context);
     toy_stream(&network, large, 1, 8, OPTIONS(), &together);
+    fflush(stdout);
     ck_assert_double_le((double)needed, 1.5 * (double)toy_memory().peak_in_use_bytes);
 }
 END_TEST
@@ -179,6 +180,35 @@ START_TEST(targets_are_scored_and_bad_sources_fail_alone) {
 }
 END_TEST
 
+static dg_expr wide_step(void *closure, dg_graph *graph, dg_pool *pool, const dg_search_rows *rows,
+                         dg_expr *state) {
+    (void)pool, (void)state;
+    dg_expr wide = dg_constant(graph, DG_BATCH_SHAPE(rows->count, 1 << 18), 0);
+    return dg_add(dg_sum_elements(wide), *(dg_expr *)closure);
+}
+
+static dg_source_status read_one(void *closure, size_t index, bool wait, dg_source *source) {
+    (void)closure, (void)wait, (void)source;
+    return index == 0 ? DG_SOURCE_READY : DG_SOURCE_END;
+}
+
+START_TEST(measuring_a_source_leaves_the_callers_pending_nodes_alone) {
+    float values[2];
+    dg_expr late = dg_constant(toy_graph, DG_SHAPE(1 << 17), 1),
+            logits = dg_slice(dg_scale_shift(late, 2, 0), 0, 0, 2);
+    toy_allow(300 * KIB);
+    together.count = 0;
+    ck_assert_int_eq(dg_search_stream(toy_graph, DG_STREAM_MODEL(.closure = &logits, .step = wide_step),
+                                      DG_STREAM(.closure = &together, .read = read_one,
+                                                .receive = toy_receive, .look_ahead = 2),
+                                      NULL, NULL),
+                     DG_OK);
+    ck_assert_uint_gt(together.to[0].needed_bytes, 5 * KIB * KIB);
+    dg_context_set_memory_limit(toy_context, 0, NULL);
+    ck_assert(dg_read(logits, values, 2) == DG_OK && values[1] == 2);
+}
+END_TEST
+
 START_TEST(the_receiver_can_end_the_run) {
     together.cancel_after = 2;
     toy_stream(&network, sources, SOURCES, 4, OPTIONS(), &together);
@@ -195,6 +225,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, a_cancelled_source_ends_with_the_tokens_that_were_told);
     tcase_add_loop_test(tests, an_over_long_source_is_told_a_limit_that_suffices_and_spares_the_others, 0, 3);
     tcase_add_loop_test(tests, targets_are_scored_and_bad_sources_fail_alone, 0, 2);
+    tcase_add_test(tests, measuring_a_source_leaves_the_callers_pending_nodes_alone);
     tcase_add_test(tests, the_receiver_can_end_the_run);
     return "search stream";
 }

@@ -49,6 +49,7 @@ typedef struct {
 
 typedef enum { DG_SOURCE_READY, DG_SOURCE_NOT_YET, DG_SOURCE_END } dg_source_status;
 
+/* The search holds the graph while these run, so they must not use it. */
 typedef struct {
     size_t size;
     void *closure;
