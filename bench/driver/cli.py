@@ -11,7 +11,7 @@ from . import BenchError, notice, plot, programs, report
 from .agree import compare_values
 from .jobs import Job
 from .measure import OURS, Schedule, measure, measure_machine
-from .programs import PEERS, Program
+from .programs import OURS_PROGRAMS, PEERS, Program
 from .workloads import WORKLOADS, Kind, Workload, select
 
 Sides = dict[str, Program]
@@ -54,7 +54,8 @@ def parse_arguments() -> argparse.Namespace:
 def prepared(workloads: list[Workload], sides: Sides, data: Path | None) -> Iterator[tuple[Workload, Job, Sides, Path]]:
     """Each workload with its job, the sides that run it, and a folder that lasts until the next."""
     for workload in workloads:
-        running = {name: program for name, program in sides.items() if name == OURS or name in workload.styles}
+        running = {name: program for name, program in sides.items() if name in workload.styles}
+        running = {OURS: sides.get(workload.ours, sides[OURS]), **running}
         with tempfile.TemporaryDirectory(prefix="dyngraph-bench-") as scratch:
             yield workload, workload.make_job(data, Path(scratch)), running, Path(scratch)
 
@@ -71,7 +72,7 @@ def check_agreement(workloads: list[Workload], sides: Sides, options: argparse.N
 
 
 def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespace) -> None:
-    peers = [name for name in sides if name != OURS]
+    peers = [name for name in sides if name in PEERS]
     core = measure_machine(sides[OURS]) if options.device == "cpu" else None
     if core:
         notice(f"one core peaks at {core.flops / 1e9:.0f} GFLOP/s, and Adam at {1e9 / core.adam:.2f} ns a parameter")
@@ -90,14 +91,19 @@ def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespac
 def run(options: argparse.Namespace) -> int:
     workloads = select(options.workloads)
     if options.device != "cpu":
-        workloads = [workload.on_gpu(options.device, options.tf32) for workload in workloads]
+        if in_python := [workload.name for workload in workloads if workload.ours != "c" and options.workloads]:
+            raise BenchError(f"{in_python[0]} runs only on the CPU")
+        workloads = [workload.on_gpu(options.device, options.tf32) for workload in workloads if workload.ours == "c"]
     if options.data is None and any(workload.kind is Kind.TRAINING for workload in workloads):
         notice("no --data: training on a seeded synthetic corpus")
     settings = programs.settings_for(options.isa)
     wanted = [peer for peer in options.peers if any(peer in workload.styles for workload in workloads)]
     sides = {OURS: programs.ours(settings, gpu=options.device != "cpu"), **programs.find_peers(wanted, settings)}
+    others = [name for name in OURS_PROGRAMS if any(workload.ours == name for workload in workloads)]
+    sides |= {name: OURS_PROGRAMS[name](settings) for name in others}
     if options.no_sharing:
-        sides[OURS].command.append("--no-sharing")
+        for name in OURS, *others:
+            sides[name].command.append("--no-sharing")
     if options.agree:
         return 0 if check_agreement(workloads, sides, options) else 1
     time_all(workloads, sides, options)

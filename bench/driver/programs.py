@@ -124,10 +124,28 @@ def pytorch(settings: Settings) -> Program:
     return Program([python, "-m", "pytorch"], environment | (PYTORCH_AVX2 if settings.avx2 else {}))
 
 
+def dynet_python(settings: Settings) -> Program:
+    python = os.environ.get("DYNET_PYTHON") or sys.executable
+    if not _has(python, ["dynet", "safetensors"]):
+        raise Absent("set DYNET_PYTHON to a Python with the packages dynet38 and safetensors")
+    return Program([python, str(BENCH / "peers/python/tagger_dynet.py")], ONE_THREAD | TUNED_HEAP)
+
+
+def ours_python(settings: Settings) -> Program:
+    python = _python_with(["numpy"], "DYNGRAPH_PYTHON")
+    _run(["make", "-s", JOBS, "-C", BENCH.parent, "python", "BUILD=build", f"PYTHON={python}"], "build the package")
+    environment = ONE_THREAD | {"PYTHONPATH": f"{BUILD / 'python'}:{BENCH / 'peers/python'}"}
+    return Program([python, str(BENCH / "ours/tagger.py")], environment | (OURS_AVX2 if settings.avx2 else {}))
+
+
+# For the workloads that bench-ours does not run.
+OURS_PROGRAMS: dict[str, Callable[[Settings], Program]] = {"python": ours_python}
+
 PEERS: dict[str, Callable[[Settings], Program]] = {
     "dynet": dynet,
     "dynet-auto": dynet,
     "dynet-usual": dynet_usual,
+    "dynet-python": dynet_python,
     "pytorch": pytorch,
 }
 

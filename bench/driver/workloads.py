@@ -22,6 +22,7 @@ class Workload:
     make_job: JobMaker
     # The peers that run it, each with the styles to try, between spaces. The fastest on this machine counts.
     styles: dict[str, str]
+    ours: str = "c"  # which of our programs runs it; see OURS_PROGRAMS
 
     def on_gpu(self, device: str, tf32: bool) -> "Workload":
         """Every side is told the device. PyTorch is the one peer, and its other styles are for the CPU."""
@@ -108,6 +109,14 @@ _TABLE = [
         "sentences",
         training(corpora.cnn, 1),
         {"dynet": "by-hand plain", "pytorch": "plain onednn conv winners winners+onednn"},
+    ),
+    Workload(
+        "py-tagger",
+        Kind.TRAINING,
+        "words",
+        training(corpora.tagger, 1),
+        {"dynet-python": "plain joint joint+hoisted", "pytorch": "plain onednn"},
+        ours="python",
     ),
     _chain("chain-build"),
     _chain("chain"),

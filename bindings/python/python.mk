@@ -35,6 +35,6 @@ python: $(PYTHON_EXTENSION)
 	ln -s $(abspath $(filter-out %/__pycache__,$(wildcard bindings/python/dyngraph/*))) $(BUILD)/python/dyngraph/
 
 python-stubs: python
-	PYTHONPATH=$(BUILD)/python '$(PYTHON)' bindings/python/op_stubs.py >$(BUILD)/python/ops.pyi
+	PYTHONPATH=$(BUILD)/python '$(PYTHON)' bindings/python/tools/op_stubs.py >$(BUILD)/python/ops.pyi
 	cp $(BUILD)/python/ops.pyi bindings/python/dyngraph/ops.pyi
 endif

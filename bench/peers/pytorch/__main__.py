@@ -28,6 +28,7 @@ WORKLOADS: dict[str, Callable[[Weights, str], Workload]] = {
     "beam20": lambda weights, _: Beam(weights, 20),
     "chain": lambda weights, _: Chain(weights, backward=True),
     "chain-build": lambda weights, _: Chain(weights, backward=False),
+    "py-tagger": lambda weights, ids: Training(Tagger, weights, ids),
     "cnn": lambda weights, ids: Training(TextCnn, weights, ids),
     **dict.fromkeys(["tagger", "tagger64", "char", "char64"], lambda weights, ids: Training(Tagger, weights, ids)),
     **dict.fromkeys(["tree", "tree64"], lambda weights, ids: Training(TreeLstm, weights, ids)),

@@ -1,7 +1,5 @@
 """Neural networks whose shape changes with every example, in pools that are freed independently."""
 
-from typing import TYPE_CHECKING
-
 from ._core import RNN as RNN
 from ._core import Average as Average
 from ._core import BiRNN as BiRNN
@@ -24,12 +22,8 @@ from ._core import read_metadata as read_metadata
 from ._core import search as search
 
 # isort: split
-# The extension makes this module, so it must come first.
-if TYPE_CHECKING:
-    from . import ops as ops
-else:
-    from ._core import _ops as ops
-
+# The extension makes this module, so it had to come first.
+from . import ops as ops
 from ._helpers import gradient_check as gradient_check
 from ._helpers import no_gradients as no_gradients
 from ._helpers import transfer as transfer

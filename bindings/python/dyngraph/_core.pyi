@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
-from types import EllipsisType, ModuleType
+from types import EllipsisType
 from typing import Any, Literal, Protocol, SupportsIndex, TypeAlias, TypedDict, final
 
 import numpy as np
@@ -24,7 +24,6 @@ _Cell: TypeAlias = Literal["simple", "gru", "lstm", "normalised-lstm", "coupled-
 _State: TypeAlias = Sequence[Expr | None]
 
 __version__: str
-_ops: ModuleType
 
 @final
 class Context:

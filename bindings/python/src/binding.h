@@ -250,7 +250,8 @@ PyObject *py_model_load(py_model *self, PyObject *object);
 bool py_claim_gradients(py_gradients *gradients);
 int py_visit_closures(py_graph *graph, visitproc visit, void *arg);
 void py_drop_released_closures(py_graph *graph);
-bool py_add_ops(PyObject *module);
+/* Makes the module dyngraph.ops. */
+bool py_add_ops(void);
 extern PyMethodDef py_context_functions[], py_custom_functions[], py_file_functions[], py_search_functions[];
 
 #endif

@@ -16,7 +16,7 @@ static bool fill(PyObject *module) {
         if (PyModule_AddFunctions(module, functions[i]) < 0) return false;
     /* None makes NumPy leave `array + expression` to the expression, instead of computing it. */
     return PyDict_SetItemString(py_expr_type.tp_dict, "__array_ufunc__", Py_None) == 0 &&
-           PyModule_AddStringConstant(module, "__version__", DG_VERSION) == 0 && py_add_ops(module);
+           PyModule_AddStringConstant(module, "__version__", DG_VERSION) == 0 && py_add_ops();
 }
 
 PyMODINIT_FUNC PyInit__core(void);

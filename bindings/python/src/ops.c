@@ -293,13 +293,12 @@ static bool add_op(PyObject *module, PyObject *names, PyMethodDef *method) {
     return ok;
 }
 
-bool py_add_ops(PyObject *core) {
+bool py_add_ops(void) {
     PyObject *module = PyModule_Create(&definition);
     PyObject *names = module ? PyList_New(0) : NULL;
     bool ok = names && PyModule_AddObjectRef(module, "__all__", names) == 0;
     for (size_t i = 0; ok && i < PY_COUNT(ops); i++) ok = add_op(module, names, &ops[i].method);
-    ok = ok && PyModule_AddObjectRef(core, "_ops", module) == 0 &&
-         PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
+    ok = ok && PyDict_SetItemString(PyImport_GetModuleDict(), definition.m_name, module) == 0;
     Py_XDECREF(names);
     Py_XDECREF(module);
     return ok;
