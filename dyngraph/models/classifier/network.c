@@ -2,6 +2,7 @@
 
 #include "dyngraph/models/sentence/arrays.h"
 
+#include <math.h>
 #include <stdio.h>
 
 classifier_network classifier_network_add(dg_model *model, const classifier_sizes *sizes) {
@@ -14,7 +15,8 @@ classifier_network classifier_network_add(dg_model *model, const classifier_size
         (void)snprintf(name, sizeof name, "width-%d", width);
         network.filters[count++] = dg_linear_add(model, name, width * sizes->word_size, sizes->filters, true);
     }
-    network.output = dg_linear_add(model, "output", count * sizes->filters, sizes->labels, true);
+    int64_t features = count * sizes->filters + (sizes->bag ? sizes->word_size : 0);
+    network.output = dg_linear_add(model, "output", features, sizes->labels, true);
     return network;
 }
 
@@ -32,5 +34,10 @@ dg_expr classifier_scores(const classifier_network *network, dg_graph *graph, co
                                     width - 1, width - 1);
         best[widths] = dg_max_axis(matches, 0);
     }
-    return dg_linear_apply(&network->output, dg_dropout(dg_relu(dg_concat(best, widths, 0)), dropout));
+    dg_expr features = dg_relu(dg_concat(best, widths, 0));
+    if (sizes->bag) {
+        dg_expr bag = dg_scale_shift(dg_sum_axis(text, 0), 1 / sqrtf((float)count), 0);
+        features = dg_concat((dg_expr[]){features, bag}, 2, 0);
+    }
+    return dg_linear_apply(&network->output, dg_dropout(features, dropout));
 }

@@ -9,6 +9,7 @@ enum { CLASSIFIER_MAX_WIDTH = 16 };
 typedef struct {
     int64_t words, word_size, filters, labels;
     int least_width, most_width; /* 1 <= least <= most <= CLASSIFIER_MAX_WIDTH */
+    bool bag;                    /* The output also sees the words' sum, since a maximum cannot count. */
 } classifier_sizes;
 
 typedef struct {

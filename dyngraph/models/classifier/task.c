@@ -30,11 +30,11 @@ typedef struct {
 // clang-format on
 
 static const flag train_flags[] = {
-    {"embedding", FLAG_INTEGER, "N", "128", 1, 4096, "size of a word's embedding"},
-    {"filters", FLAG_INTEGER, "N", "100", 1, 4096, "filters of each width"},
-    {"min-width", FLAG_INTEGER, "N", "3", 1, CLASSIFIER_MAX_WIDTH, "words under the narrowest filters"},
-    {"max-width", FLAG_INTEGER, "N", "5", 1, CLASSIFIER_MAX_WIDTH, "words under the widest filters"},
-    DROPOUT_FLAGS("0.5", "1"),
+    {"embedding", FLAG_INTEGER, "N", "64", 1, 4096, "size of a word's embedding"},
+    {"filters", FLAG_INTEGER, "N", "64", 1, 4096, "filters of each width"},
+    {"min-width", FLAG_INTEGER, "N", "1", 1, CLASSIFIER_MAX_WIDTH, "words under the narrowest filters"},
+    {"max-width", FLAG_INTEGER, "N", "3", 1, CLASSIFIER_MAX_WIDTH, "words under the widest filters"},
+    DROPOUT_FLAGS("0.7", "0.25"),
     COLUMN_FLAGS,
     {0},
 };
@@ -134,7 +134,8 @@ static dg_status build(void *network, dg_model *weights, const blueprint *plan, 
                               .filters = setting_integer(config, "filters"),
                               .labels = vocabulary_size(&plan->vocabularies[LABELS]),
                               .least_width = (int)setting_integer(config, "min-width"),
-                              .most_width = (int)setting_integer(config, "max-width")};
+                              .most_width = (int)setting_integer(config, "max-width"),
+                              .bag = true};
     if (sizes.least_width > sizes.most_width)
         return dg_error_set(error, DG_ERROR_ARGUMENT, "--min-width is %d, which is above --max-width, %d",
                             sizes.least_width, sizes.most_width);
