@@ -108,7 +108,7 @@ _TABLE = [
         Kind.TRAINING,
         "sentences",
         training(corpora.cnn, 1),
-        {"dynet": "by-hand plain", "pytorch": "plain onednn conv winners winners+onednn"},
+        {"dynet": "by-hand", "pytorch": "plain onednn conv winners winners+onednn"},
     ),
     Workload(
         "py-tagger",

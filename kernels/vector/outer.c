@@ -4,6 +4,7 @@
  * contiguous: dy if the matrix is packed, x if it is plain. Both are copied to workspace first, since rows
  * lie anywhere, and often a power of two apart, where they would evict each other. */
 #include "kernels/vector/flush.h"
+#include "kernels/vector/sparse.h"
 #include "kernels/vector/step.h"
 
 enum {
@@ -143,6 +144,7 @@ static void add_products(const target *to, operand scalars, operand panels, int6
 }
 
 void KERNEL(product_weight_gradient)(dg_call *call, const dg_matrix *dw, dg_rows dy, dg_rows x, int64_t m) {
+    if (may_be_sparse(dw, dy, m) && KERNEL(sparse_weight_gradient)(NULL, dw, dy, x, m)) return;
     operand outputs = {dy, 0, dw->rows}, inputs = {x, 0, dw->columns};
     float *workspace =
         call->workspace(call, (size_t)packing_floats(m, dw->packed ? dw->columns : dw->rows) * sizeof(float));
@@ -169,11 +171,12 @@ static void step_by_bands(const stepper *s, const dg_matrix *w, dg_rows dy, dg_r
 
 void KERNEL(product_step)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x,
                           int64_t m) {
+    stepper s = stepper_for(step);
+    if (may_be_sparse(w, dy, m) && KERNEL(sparse_weight_gradient)(&s, w, dy, x, m)) return;
     int64_t floats = packing_floats(m, w->columns) + band_floats(m, w->rows, w->columns);
     float *workspace = call->workspace(call, (size_t)floats * sizeof(float));
     if (!workspace) return;
     float_mode mode = flush_begin();
-    stepper s = stepper_for(step);
     if (m > MOST_DEPTH)
         step_by_bands(&s, w, dy, x, m, workspace);
     else

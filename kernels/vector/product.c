@@ -1,7 +1,9 @@
 /* y = W x, and its gradient with respect to x. Both make one pass over W for each block of rows. */
 #include "kernels/vector/dots.h"
 #include "kernels/vector/flush.h"
+#include "kernels/vector/sparse.h"
 #include "kernels/vector/tile.h"
+#include "kernels/vector/transpose.h"
 
 enum {
     ROW_BLOCK_FLOATS = 48 * 1024, /* Rows that are read again for every panel should stay in L2. */
@@ -95,21 +97,6 @@ static void input_gradient_by_dots(const dg_matrix *w, dg_rows dx, dg_rows dy, i
     }
 }
 
-/* Transposes a square of DG_PANEL. */
-INLINE void transpose(float *to, const float *from) {
-    for (int64_t c = 0; c < DG_PANEL; c += LANES) UNROLL for (int64_t r = 0; r < DG_PANEL; r += 4) {
-            vec in[4];
-            UNROLL for (int64_t i = 0; i < 4; i++) in[i] =
-                v_load_quads(from + (c + i) * DG_PANEL + r, 4 * DG_PANEL);
-            vec even_low = v_zip_low(in[0], in[2]), even_high = v_zip_high(in[0], in[2]);
-            vec odd_low = v_zip_low(in[1], in[3]), odd_high = v_zip_high(in[1], in[3]);
-            v_store(to + r * DG_PANEL + c, v_zip_low(even_low, odd_low));
-            v_store(to + (r + 1) * DG_PANEL + c, v_zip_high(even_low, odd_low));
-            v_store(to + (r + 2) * DG_PANEL + c, v_zip_low(even_high, odd_high));
-            v_store(to + (r + 3) * DG_PANEL + c, v_zip_high(even_high, odd_high));
-        }
-}
-
 /* Lays out `depth` rows and `width` columns of W as panels of columns, each [BAND][DG_PANEL]. */
 static void pack_block(float *to, const dg_matrix *w, int64_t row, int64_t depth, int64_t column,
                        int64_t width) {
@@ -175,6 +162,7 @@ static int64_t input_gradient_in_place(const dg_matrix *w, dg_rows dx, dg_rows d
 }
 
 void KERNEL(product_input_gradient)(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    if (may_be_sparse(w, dy, m) && KERNEL(sparse_input_gradient)(w, dx, dy, m)) return;
     if (w->packed && m < FEWEST_ROWS_TO_TRANSPOSE) {
         input_gradient_by_dots(w, dx, dy, m, 0);
         return;

@@ -9,7 +9,7 @@
     X(moves, 60) X(strided, 150) X(noise, 30) X(noise_distribution, 3)                                       \
     X(unary, 12 * DG_UNARY_COUNT) X(unary_special_values, DG_UNARY_COUNT) X(unary_error_bound, 4)            \
     X(binary, 12 * DG_BINARY_COUNT)                                                                          \
-    X(product, 90) X(product_input_gradient, 90) X(product_weight_gradient, 70) X(product_step, 50)          \
+    X(product, 90) X(product_input_gradient, 90) X(product_weight_gradient, 70) X(product_step, 72)          \
     X(refused_workspace, 4) X(gemm, 60)                                                                      \
     X(softmax, 80) X(softmax_loss, 80) X(softmax_known_values, 1) X(top_k, 120)                              \
     X(cell, 80) X(attend, 60)                                                                                \

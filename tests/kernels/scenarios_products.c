@@ -7,6 +7,7 @@
 typedef struct {
     dg_matrix w;
     int64_t m;
+    bool sparse; /* Has the sizes at which a dy of mostly zeros takes a path of its own. */
 } product_shape;
 
 /* The first rounds pass each limit at which a kernel starts to work in blocks; the next visit each small m.
@@ -20,6 +21,11 @@ static product_shape random_shape(rig *r, bool packed) {
     s.w.rows = turn < LARGE ? large[turn][0] : rig_size(r, 140);
     s.w.columns = turn < LARGE ? large[turn][1] : rig_size(r, 120);
     s.m = turn < LARGE ? large[turn][2] : turn < LARGE + 14 ? turn - LARGE + 1 : rig_size(r, 24);
+    s.sparse = turn >= LARGE + 14 && turn % 2;
+    if (s.sparse) {
+        s.w.columns = DG_PANEL * rig_size(r, 5);
+        s.m += 8;
+    }
     return s;
 }
 
@@ -47,6 +53,12 @@ static void sometimes_nan(rig *r, dg_rows x, int64_t m, int64_t n) {
     row[rig_below(r, n)] = NAN;
 }
 
+static void thin_out(rig *r, dg_rows dy, product_shape s) {
+    for (int64_t i = 0; s.sparse && i < s.m; i++)
+        for (int64_t j = 0; j < s.w.rows; j++)
+            if (rig_below(r, 16) > 0) rig_host(r, dy[i])[j] = 0;
+}
+
 void scenario_product(rig *r) {
     product_shape s = random_shape(r, r->round % 2);
     s.w.data = matrix_data(r, &s.w, RIG_EXACT);
@@ -65,6 +77,7 @@ void scenario_product_input_gradient(rig *r) {
     product_shape s = random_shape(r, r->round % 2);
     s.w.data = matrix_data(r, &s.w, RIG_EXACT);
     dg_rows dy = rig_sources(r, s.m, s.w.rows), dx = rig_gradients(r, s.m, s.w.columns);
+    thin_out(r, dy, s);
     sometimes_nan(r, dy, s.m, s.w.rows);
     allow_for_sums(r, 2 * s.w.rows);
     rig_start(r);
@@ -81,6 +94,7 @@ void scenario_product_weight_gradient(rig *r) {
     product_shape s = random_shape(r, r->round % 2);
     s.w.data = matrix_data(r, &s.w, RIG_CLOSE);
     dg_rows dy = rig_sources(r, s.m, s.w.rows), x = rig_sources(r, s.m, s.w.columns);
+    thin_out(r, dy, s);
     sometimes_nan(r, dy, s.m, s.w.rows);
     allow_for_sums(r, s.m);
     rig_start(r);
@@ -120,6 +134,7 @@ void scenario_product_step(rig *r) {
     dg_step step = random_step(r, &s.w);
     s.w.data = step.weights;
     dg_rows dy = rig_sources(r, s.m, s.w.rows), x = rig_sources(r, s.m, s.w.columns);
+    thin_out(r, dy, s);
     allow_for_sums(r, s.m);
     rig_start(r);
     r->backend->product_step(&r->call, &step, &s.w, dy, x, s.m);

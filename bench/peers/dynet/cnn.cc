@@ -1,4 +1,4 @@
-// The text CNN: with conv2d, or by hand as a product with the gathered windows.
+// The text CNN, as a product with the gathered windows. DyNet's conv2d is over a hundred times slower on it.
 #include "peer.h"
 
 namespace {
@@ -18,17 +18,14 @@ class TextCnn : public Model {
         }
     }
 
-    Expression loss(ComputationGraph &graph, const Batch &batch, const Style &style) override {
+    Expression loss(ComputationGraph &graph, const Batch &batch, const Style &) override {
         Expressions losses;
         for (const Example &example : batch) {
             Expression text = lookup(graph, words, Ids(example.begin() + 1, example.end()));
-            if (style.by_hand) text = dynet::concatenate_to_batch({zeros(graph, {EMBEDDING}), text});
+            text = dynet::concatenate_to_batch({zeros(graph, {EMBEDDING}), text});
             Expressions best;
-            for (const Bank &bank : banks) {
-                Expression matches =
-                    style.by_hand ? multiply(graph, bank, text) : convolve(graph, bank, text);
-                best.push_back(max_dim(matches, style.by_hand) + parameter(graph, bank.b));
-            }
+            for (const Bank &bank : banks)
+                best.push_back(max_dim(multiply(graph, bank, text), 1) + parameter(graph, bank.b));
             Expression scores = dynet::affine_transform(
                 {parameter(graph, output_b), parameter(graph, output_w), rectify(concatenate(best))});
             losses.push_back(pickneglogsoftmax(scores, example[0]));
@@ -51,16 +48,6 @@ class TextCnn : public Model {
                 places.push_back(k + 1 >= bank.width && k < positions ? k + 2 - bank.width : 0);
         return parameter(graph, bank.w) *
                reshape(pick_batch_elems(text, places), {bank.width * EMBEDDING, positions});
-    }
-
-    // [positions, filters]
-    static Expression convolve(ComputationGraph &graph, const Bank &bank, const Expression &text) {
-        unsigned length = text.dim().bd;
-        Expression margin = zeros(graph, {EMBEDDING, bank.width - 1});
-        Expression padded = dynet::concatenate_cols({margin, reshape(text, {EMBEDDING, length}), margin});
-        Expression filters =
-            reshape(transpose(parameter(graph, bank.w)), {EMBEDDING, bank.width, 1, FILTERS});
-        return reshape(conv2d(padded, filters, {1, 1}), {length + bank.width - 1, FILTERS});
     }
 
     dynet::LookupParameter words;
