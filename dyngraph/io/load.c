@@ -23,19 +23,18 @@ static dg_status read_tensor(dg_model_file *file, const dg_stored_tensor *tensor
     size_t total = (size_t)dg_shape_count(tensor->shape);
     float *piece = file->piece;
     uint64_t hash = dg_checksum_tensor_start(tensor->name, tensor->shape);
-    dg_status status = DG_OK;
+    dg_status status = dg_safetensors_check_floats(&file->stored, tensor, error);
     /* Weights for inference are written by whole rows. */
     size_t row = param && tensor->shape.rank == 2 ? (size_t)tensor->shape.dims[1] : 1;
     for (size_t first = 0, count = 0; status == DG_OK && first < total; first += count) {
         count = piece_length(first, total);
         if (count > row) count -= count % row;
-        size_t bytes = count * sizeof *piece;
-        if (!dg_file_read_at(file->stored.descriptor, piece, bytes, tensor->begin + first * sizeof *piece))
-            status = dg_file_failure("read", file->stored.path, error);
-        else if (param)
+        status = dg_safetensors_read(&file->stored, tensor, first, piece, count, error);
+        if (status != DG_OK) break;
+        if (param)
             status = dg_param_write(param, first, piece, count, error);
         else
-            hash = dg_checksum_bytes(piece, bytes, hash);
+            hash = dg_checksum_bytes(piece, count * sizeof *piece, hash);
     }
     if (!param) *checksum += hash;
     return status;
@@ -91,6 +90,28 @@ const char *dg_model_file_metadata(const dg_model_file *file, const char *key) {
     return file ? json_string_value(json_object_get(file->stored.metadata, key)) : NULL;
 }
 
+bool dg_model_file_shape(const dg_model_file *file, const char *name, dg_shape *shape) {
+    const dg_stored_tensor *tensor = file && name ? dg_safetensors_find(&file->stored, name) : NULL;
+    if (tensor && shape) *shape = tensor->shape;
+    return tensor != NULL;
+}
+
+dg_status dg_model_file_read(const dg_model_file *file, const char *name, size_t first, float *values,
+                             size_t count, dg_error *error) {
+    if (!file || !name || !values)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "no file, no name or no values");
+    const dg_safetensors *stored = &file->stored;
+    const dg_stored_tensor *tensor = dg_safetensors_find(stored, name);
+    if (!tensor)
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s lacks the tensor \"%s\"", stored->path, name);
+    size_t total = (size_t)dg_shape_count(tensor->shape);
+    if (first > total || count > total - first)
+        return dg_error_set(error, DG_ERROR_SHAPE, "%s: tensor \"%s\" has no %zu values from %zu on",
+                            stored->path, name, count, first);
+    dg_status status = dg_safetensors_check_floats(stored, tensor, error);
+    return status == DG_OK ? dg_safetensors_read(stored, tensor, first, values, count, error) : status;
+}
+
 static void print_shape(dg_shape shape, char text[SHAPE_TEXT_SIZE]) {
     int length = snprintf(text, SHAPE_TEXT_SIZE, "[");
     for (int axis = 0; axis < shape.rank; axis++)
@@ -108,7 +129,7 @@ static dg_status check_tensor(const dg_safetensors *file, const dg_stored_tensor
     char in_file[SHAPE_TEXT_SIZE], in_model[SHAPE_TEXT_SIZE];
     print_shape(tensor->shape, in_file);
     print_shape(dg_param_shape(param), in_model);
-    if (strcmp(in_file, in_model) == 0) return DG_OK;
+    if (strcmp(in_file, in_model) == 0) return dg_safetensors_check_floats(file, tensor, error);
     return dg_error_set(error, DG_ERROR_SHAPE, "%s: \"%s\" is %s in the file and %s in the model", file->path,
                         tensor->name, in_file, in_model);
 }

@@ -11,6 +11,38 @@
 #include "dyngraph/io/checksum.h"
 #include "dyngraph/io/files.h"
 
+static float float_of_bits(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+static float widen_bfloat16(uint16_t bits) {
+    return float_of_bits((uint32_t)bits << 16);
+}
+
+static float widen_float16(uint16_t bits) {
+    uint32_t exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+    uint32_t rebiased = exponent == 0x1F ? 0xFF : exponent + 127 - 15;
+    float magnitude = exponent ? float_of_bits(rebiased << 23 | fraction << 13) : (float)fraction * 0x1p-24F;
+    return bits & 0x8000 ? -magnitude : magnitude;
+}
+
+/* Checkpoints carry masks and counters beside their weights, so those types are known, though never read. */
+static const dg_stored_type types[] = {
+    {"F32", 4, NULL}, {"F16", 2, widen_float16}, {"BF16", 2, widen_bfloat16},
+    {"F64", 8, NULL}, {"BOOL", 1, NULL},         {"U8", 1, NULL},
+    {"I8", 1, NULL},  {"I16", 2, NULL},          {"I32", 4, NULL},
+    {"I64", 8, NULL},
+};
+static const dg_stored_type *const float32 = &types[0];
+
+static const dg_stored_type *find_type(const char *name) {
+    for (size_t i = 0; i < sizeof types / sizeof *types; i++)
+        if (strcmp(types[i].name, name) == 0) return &types[i];
+    return NULL;
+}
+
 static dg_status read_header_length(const dg_safetensors *file, uint64_t size, uint64_t *length,
                                     dg_error *error) {
     char start[sizeof *length + 1] = {0};
@@ -72,10 +104,11 @@ static const char *parse_tensor(json_t *entry, uint64_t data_start, dg_stored_te
     json_int_t begin, end;
     if (json_unpack(entry, "{sssos[II!]}", "dtype", &type, "shape", &dims, "data_offsets", &begin, &end) != 0)
         return "lacks a dtype, a shape or two data_offsets";
-    if (strcmp(type, "F32") != 0) return "is not float32";
+    if (!(tensor->type = find_type(type))) return "has a dtype that is not supported";
+    json_int_t bytes = (json_int_t)tensor->type->bytes;
     if (!parse_shape(dims, &tensor->shape)) return "has a shape that is empty, too large or not integers";
-    if (begin < 0 || end < begin || (end - begin) % 4 != 0 ||
-        (end - begin) / 4 != dg_shape_count(tensor->shape))
+    if (begin < 0 || end < begin || (end - begin) % bytes != 0 ||
+        (end - begin) / bytes != dg_shape_count(tensor->shape))
         return "has data_offsets that disagree with its shape";
     tensor->begin = data_start + (uint64_t)begin;
     tensor->end = data_start + (uint64_t)end;
@@ -143,4 +176,31 @@ void dg_safetensors_close(dg_safetensors *file) {
     json_decref(file->header);
     free(file->tensors);
     free(file->path);
+}
+
+const dg_stored_tensor *dg_safetensors_find(const dg_safetensors *file, const char *name) {
+    for (size_t i = 0; i < file->count; i++)
+        if (strcmp(file->tensors[i].name, name) == 0) return &file->tensors[i];
+    return NULL;
+}
+
+dg_status dg_safetensors_check_floats(const dg_safetensors *file, const dg_stored_tensor *tensor,
+                                      dg_error *error) {
+    if (tensor->type == float32 || tensor->type->widen) return DG_OK;
+    return dg_error_set(error, DG_ERROR_FORMAT, "%s: tensor \"%s\" is %s, and not F32, F16 or BF16",
+                        file->path, tensor->name, tensor->type->name);
+}
+
+dg_status dg_safetensors_read(const dg_safetensors *file, const dg_stored_tensor *tensor, size_t first,
+                              float *values, size_t count, dg_error *error) {
+    const dg_stored_type *type = tensor->type;
+    if (!dg_file_read_at(file->descriptor, values, count * type->bytes, tensor->begin + first * type->bytes))
+        return dg_file_failure("read", file->path, error);
+    /* From the end, so that no value is overwritten before it is widened. */
+    for (size_t i = type->widen ? count : 0; i-- > 0;) {
+        uint16_t bits;
+        memcpy(&bits, (const char *)values + i * sizeof bits, sizeof bits);
+        values[i] = type->widen(bits);
+    }
+    return DG_OK;
 }

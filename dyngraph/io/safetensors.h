@@ -8,7 +8,14 @@
 #include "dyngraph/base.h"
 
 typedef struct {
+    const char *name; /* As the header spells it. */
+    size_t bytes;
+    float (*widen)(uint16_t bits); /* For the two 16-bit floats. */
+} dg_stored_type;
+
+typedef struct {
     const char *name;
+    const dg_stored_type *type;
     dg_shape shape;
     uint64_t begin, end; /* From the start of the file. */
 } dg_stored_tensor;
@@ -25,5 +32,14 @@ typedef struct {
 /* Close the file after a failure too. */
 dg_status dg_safetensors_open(dg_safetensors *file, const char *path, dg_error *error);
 void dg_safetensors_close(dg_safetensors *file);
+
+/* NULL if there is none of that name. */
+const dg_stored_tensor *dg_safetensors_find(const dg_safetensors *file, const char *name);
+/* Fails unless the tensor is float32, float16 or bfloat16. */
+dg_status dg_safetensors_check_floats(const dg_safetensors *file, const dg_stored_tensor *tensor,
+                                      dg_error *error);
+/* Reads a range that lies within such a tensor. */
+dg_status dg_safetensors_read(const dg_safetensors *file, const dg_stored_tensor *tensor, size_t first,
+                              float *values, size_t count, dg_error *error);
 
 #endif

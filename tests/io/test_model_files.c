@@ -1,5 +1,6 @@
 #include <dyngraph.h>
 #include <glob.h>
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -159,10 +160,36 @@ START_TEST(a_file_from_elsewhere_loads) {
 }
 END_TEST
 
+START_TEST(sixteen_bit_floats_are_widened) {
+    const char *header = "{" TENSOR("half", "F16", "[6]", "[0,12]") "," TENSOR(
+        "brain", "BF16", "[2]", "[12,16]") "," TENSOR("mask", "BOOL", "[2]", "[16,18]") "}";
+    const uint16_t bits[] = {0x3C00, 0xC500, 0x0001, 0x83FF, 0x7BFF, 0xFC00, 0x3F80, 0xC049, 0x0100};
+    const float expected[] = {1, -5, 0x1p-24F, -1023 * 0x1p-24F, 65504, -INFINITY, 1, -3.140625F};
+    uint64_t length = strlen(header);
+    FILE *stream = fopen("mixed", "wb");
+    ck_assert(stream && fwrite(&length, sizeof length, 1, stream) && fputs(header, stream) >= 0 &&
+              fwrite(bits, sizeof bits, 1, stream) && fclose(stream) == 0);
+
+    dg_model_file *file = dg_model_file_open("mixed", NULL);
+    float values[8];
+    dg_shape shape;
+    ck_assert(dg_model_file_shape(file, "half", &shape) && shape.dims[0] == 6 &&
+              !dg_model_file_shape(file, "other", NULL));
+    ck_assert_int_eq(dg_model_file_read(file, "half", 0, values, 1, NULL), DG_OK);
+    ck_assert_int_eq(dg_model_file_read(file, "half", 1, values + 1, 5, NULL), DG_OK);
+    ck_assert_int_eq(dg_model_file_read(file, "brain", 0, values + 6, 2, NULL), DG_OK);
+    for (int i = 0; i < 8; i++) ck_assert_float_eq(values[i], expected[i]);
+    expect_message(dg_model_file_read(file, "brain", 1, values, 2, &error), DG_ERROR_SHAPE,
+                   "has no 2 values from 1 on");
+    expect_message(dg_model_file_read(file, "mask", 0, values, 2, &error), DG_ERROR_FORMAT, "is BOOL");
+    dg_model_file_free(file);
+}
+END_TEST
+
 static const struct {
     const char *header, *message;
 } bad_headers[] = {
-    {"{" TENSOR("a", "F16", "[4]", "[0,8]") "}", "\"a\" is not float32"},
+    {"{" TENSOR("a", "F4", "[16]", "[0,8]") "}", "\"a\" has a dtype that is not supported"},
     {"{" TENSOR("a", "F32", "[3]", "[0,8]") "}", "disagree with its shape"},
     {"{" TENSOR("a", "F32", "[4294967296,4294967296]", "[0,8]") "}", "too large"},
     {"{" TENSOR("a", "F32", "[1]", "[4,8]") "}", "follows a gap"},
@@ -291,6 +318,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, every_cut_and_every_flipped_bit_is_detected);
     tcase_add_test(tests, a_file_from_elsewhere_loads);
     tcase_add_loop_test(tests, a_bad_header_is_explained, 0, sizeof bad_headers / sizeof bad_headers[0]);
+    tcase_add_test(tests, sixteen_bit_floats_are_widened);
     tcase_add_test(tests, a_huge_header_is_refused_unread);
     tcase_add_test(tests, a_failed_save_leaves_the_old_model_and_no_litter);
     tcase_add_test(tests, saving_keeps_links_and_permissions);

@@ -31,14 +31,20 @@ DG_API dg_status dg_model_check_writable(const char *path, dg_error *error);
 DG_API dg_status dg_model_load(dg_model *model, const char *path, dg_error *error);
 
 /* The same in two steps, for a model whose shape the metadata decides. Opening reads the whole file to verify
- * it, but holds only its header. A float32 safetensors file from elsewhere opens too, with no checksum to
- * verify. */
+ * it, but holds only its header. A safetensors file from elsewhere opens too, with no checksum to verify; its
+ * float16 and bfloat16 are widened. */
 typedef struct dg_model_file dg_model_file;
 DG_API dg_model_file *dg_model_file_open(const char *path, dg_error *error);
 DG_API void dg_model_file_free(dg_model_file *file);
 /* NULL if there is no such key. It belongs to the file. */
 DG_API const char *dg_model_file_metadata(const dg_model_file *file, const char *key);
 DG_API dg_status dg_model_file_load(dg_model_file *file, dg_model *model, dg_error *error);
+/* One tensor, for a file whose names or layout are not the model's. False if there is none of that name.
+ * `shape` may be NULL. */
+DG_API bool dg_model_file_shape(const dg_model_file *file, const char *name, dg_shape *shape);
+/* Copies `count` of its values out, starting `first` values into the row-major order. */
+DG_API dg_status dg_model_file_read(const dg_model_file *file, const char *name, size_t first, float *values,
+                                    size_t count, dg_error *error);
 /* Adds the file's tensors to `model`, in the order of their data. Those for which `is_table`, which may be
  * NULL, says so become tables. After an error the model is only fit to be freed. */
 DG_API dg_status dg_model_file_import(dg_model_file *file, dg_model *model,
