@@ -15,7 +15,7 @@ COMPILE = $(announce)$(CC) -std=c11 $(INCLUDES) $(WARNINGS) -fPIC -fvisibility=h
 LINK = $(announce)$(CC) -pthread $(SANITIZER_FLAGS) $(CFLAGS) $(LDFLAGS)
 
 CORE_LIBS ?= -lopenblas -ljansson -lm
-TEXT_LIBS ?= -lutf8proc -lz
+TEXT_LIBS ?= -lutf8proc -lz -lsentencepiece -lpcre2-8 -lstdc++
 CHECK_LIBS ?= $(shell pkg-config --libs check)
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(1))
@@ -50,12 +50,13 @@ all: $(BUILD)/libdyngraph.a $(BUILD)/libdyngraph.so $(BUILD)/dyngraph
 
 # Sets KERNEL_OBJECTS.
 include kernels/kernels.mk
+include dyngraph/pretrained/pretrained.mk
 
 CORE_OBJECTS := $(KERNEL_OBJECTS) \
 	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train cache search io)))
 # The reference models and their readers serve the command and the benchmarks, and are not part of the library.
 MODEL_OBJECTS := $(call objects,$(call sources,dyngraph/text dyngraph/models dyngraph/models/*))
-PROGRAM_ARCHIVES := $(BUILD)/libdyngraph-models.a $(BUILD)/libdyngraph.a
+PROGRAM_ARCHIVES := $(PRETRAINED_ARCHIVE) $(BUILD)/libdyngraph-models.a $(BUILD)/libdyngraph.a
 
 # Records are written and read field by field; pairing fields into vectors stalls on the stores just made.
 $(foreach part,graph exec ops,$(BUILD)/obj/dyngraph/$(part)/%.o): TUNING := -fno-tree-slp-vectorize

@@ -1,6 +1,6 @@
 #include "dyngraph/cli/arguments.h"
 
-#include "dyngraph/cli/command.h"
+#include "dyngraph/cli/folder.h"
 #include "dyngraph/models/training.h"
 
 static const flag *find_in(const flag *table, const char *name) {
@@ -14,6 +14,7 @@ static const flag *find_anywhere(const flag *own_flags, const char *name) {
     const flag *row = find_in(own_flags, name);
     if (!row) row = find_in(graph_flags, name);
     if (!row) row = find_in(training_flags, name);
+    if (!row) row = find_in(folder_decode_flags, name);
     for (size_t i = 0; !row && task_at(i); i++) {
         row = find_in(task_at(i)->train_flags, name);
         if (!row) row = find_in(task_at(i)->decode_flags, name);

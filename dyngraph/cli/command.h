@@ -4,6 +4,7 @@
 
 #include "dyngraph/cli/arguments.h"
 #include "dyngraph/models/network.h"
+#include "dyngraph/pretrained/pretrained.h"
 
 /* The value name of a flag that may be followed by two aligned files. */
 #define ONE_OR_TWO_FILES "FILE [TARGETS]"
@@ -15,12 +16,13 @@ typedef struct {
     size_t least_operands, most_operands;
     const flag *flags;
     task_flag_set task_flags;
+    const flag *folder_flags;      /* With a pretrained model's folder. */
     void (*print_more_help)(void); /* May be NULL. */
     /* `error` is never NULL. */
     dg_status (*run)(const arguments *line, dg_error *error);
 } verb;
 
-extern const verb train_verb, decode_verb, eval_verb, info_verb, convert_verb, pools_verb;
+extern const verb train_verb, decode_verb, eval_verb, score_verb, info_verb, convert_verb, pools_verb;
 
 /* `verbs` ends with NULL. */
 void print_overview(FILE *file, const verb *const *verbs);
@@ -31,17 +33,23 @@ typedef struct {
     dg_context *context;
     dg_graph *graph;
     network net;
-    settings options; /* The verb's flags and graph_flags. */
+    pretrained *folder; /* In place of `net`. */
+    settings options;   /* The verb's flags and graph_flags. */
     FILE *trace;
 } workspace;
 
 /* The flags of every verb that runs a graph. */
 extern const flag graph_flags[];
 
+static inline bool runs_graph(const verb *action) {
+    return action->task_flags != NO_TASK_FLAGS || action->folder_flags;
+}
+
 dg_status workspace_open(workspace *work, const verb *action, const arguments *line, dg_error *error);
 /* Applies graph_flags; after the work, workspace_report writes what they asked for. */
 dg_status workspace_configure(workspace *work, const arguments *line, dg_error *error);
 dg_status workspace_report(workspace *work, dg_error *error);
+size_t workspace_weight_bytes(const workspace *work);
 void workspace_close(workspace *work);
 
 /* Whether both paths exist, and are one file. */

@@ -1,4 +1,5 @@
-/* dyngraph decode and dyngraph eval: a loaded model, a memory limit, and the task's own loop. */
+/* dyngraph decode, eval and score: a loaded model, a memory limit, and the task's own loop. */
+#include "dyngraph/cli/folder.h"
 #include "dyngraph/cli/statistics.h"
 #include "dyngraph/models/training.h"
 
@@ -10,14 +11,14 @@ static const flag flags[] = {
     {0},
 };
 
+/* `kind` is NULL for a pretrained model. */
 typedef dg_status job_runner(const task *kind, decoding_job *job, dg_error *error);
 
 static dg_status limit_memory(workspace *work, dg_error *error) {
     dg_context_trim(work->context);
     dg_context_reset_peaks(work->context);
     if (!setting_given(&work->options, "memory")) return DG_OK;
-    size_t weights = dg_model_bytes(work->net.model),
-           bytes = (size_t)setting_integer(&work->options, "memory");
+    size_t weights = workspace_weight_bytes(work), bytes = (size_t)setting_integer(&work->options, "memory");
     if (dg_context_set_memory_limit(work->context, weights + bytes, NULL) == DG_OK) return DG_OK;
     dg_memory_stats memory = DG_MEMORY_STATS;
     dg_context_memory(work->context, &memory);
@@ -41,43 +42,72 @@ static dg_status run_measured(workspace *work, decoding_job *job, job_runner *ru
     return dg_error_set(error, DG_ERROR_FORMAT, "%zu of the inputs got no answer", job->failures);
 }
 
-static dg_status run_loaded(workspace *work, const arguments *line, job_runner *run, dg_error *error) {
-    const network *net = &work->net;
-    settings options = {0};
-    settings_declare(&options, net->task->decode_flags);
-    decoding_job job = {.network = net->layers,
-                        .blueprint = &net->plan,
-                        .options = &options,
-                        .graph = work->graph,
-                        .output = stdout,
-                        .log = stderr,
-                        .weight_bytes = dg_model_bytes(net->model)};
+/* `job` has its network, options and input. */
+static dg_status run_job(workspace *work, const arguments *line, decoding_job *job, job_runner *run,
+                         dg_error *error) {
+    job->graph = work->graph;
+    job->output = stdout;
+    job->log = stderr;
+    job->weight_bytes = workspace_weight_bytes(work);
     FILE *stats = NULL;
     dg_graph_set_gradients(work->graph, false);
-    dg_status status = arguments_apply(line, &work->options, &options, net->task->name, error);
-    if (status == DG_OK)
-        status = labelled_input_open(&job.input, net->task, line->operands[1] ? line->operands[1] : "-",
-                                     line->operands[2], error);
-    if (status == DG_OK) status = open_output(work, line, "stats", &stats, error);
+    dg_status status = open_output(work, line, "stats", &stats, error);
     if (status == DG_OK) status = workspace_configure(work, line, error);
     if (status == DG_OK) status = limit_memory(work, error);
-    if (status == DG_OK) status = run_measured(work, &job, run, &stats, error);
+    if (status == DG_OK) status = run_measured(work, job, run, &stats, error);
     if (stats) (void)fclose(stats);
-    labelled_input_close(&job.input);
     return status;
 }
 
-static dg_status load_and_run(const verb *action, const arguments *line, job_runner *run, dg_error *error) {
+static const char *input_path(const arguments *line) {
+    return line->operands[1] ? line->operands[1] : "-";
+}
+
+static dg_status run_model_file(const verb *action, const arguments *line, job_runner *run, dg_error *error) {
     workspace work = {0};
+    const network *net = &work.net;
+    settings options = {0};
+    decoding_job job = {.blueprint = &net->plan, .options = &options};
     dg_status status = workspace_open(&work, action, line, error);
     if (status == DG_OK) status = network_load(&work.net, work.context, line->operands[0], error);
-    if (status == DG_OK) status = run_loaded(&work, line, run, error);
+    if (status == DG_OK) {
+        job.network = net->layers;
+        settings_declare(&options, net->task->decode_flags);
+        status = arguments_apply(line, &work.options, &options, net->task->name, error);
+    }
+    if (status == DG_OK)
+        status = labelled_input_open(&job.input, net->task, input_path(line), line->operands[2], error);
+    if (status == DG_OK) status = run_job(&work, line, &job, run, error);
+    labelled_input_close(&job.input);
+    workspace_close(&work);
+    return status;
+}
+
+/* The flags and the input are checked before the load, which may be long. */
+static dg_status run_folder(const verb *action, const arguments *line, job_runner *run, dg_error *error) {
+    static const task folder_task = {.name = "a pretrained model", .takes_aligned_files = true};
+    workspace work = {0};
+    settings options = {0};
+    settings_declare(&options, action->folder_flags);
+    decoding_job job = {.options = &options};
+    dg_status status = workspace_open(&work, action, line, error);
+    if (status == DG_OK) status = arguments_apply(line, &work.options, &options, folder_task.name, error);
+    if (status == DG_OK)
+        status = labelled_input_open(&job.input, &folder_task, input_path(line), line->operands[2], error);
+    if (status == DG_OK) status = folder_load(&work, line->operands[0], &options, error);
+    job.network = work.folder;
+    if (status == DG_OK) status = run_job(&work, line, &job, run, error);
+    labelled_input_close(&job.input);
     workspace_close(&work);
     return status;
 }
 
 static dg_status decode_input(const task *kind, decoding_job *job, dg_error *error) {
-    return kind->decode(job, error);
+    return kind ? kind->decode(job, error) : folder_decode(job, error);
+}
+
+static dg_status score_input(__attribute__((unused)) const task *kind, decoding_job *job, dg_error *error) {
+    return folder_score(job, error);
 }
 
 static dg_status evaluate_input(const task *kind, decoding_job *job, dg_error *error) {
@@ -90,21 +120,32 @@ static dg_status evaluate_input(const task *kind, decoding_job *job, dg_error *e
 }
 
 static dg_status run_decode(const arguments *line, dg_error *error) {
-    return load_and_run(&decode_verb, line, decode_input, error);
+    return (is_folder(line->operands[0]) ? run_folder : run_model_file)(&decode_verb, line, decode_input,
+                                                                        error);
 }
 
 static dg_status run_eval(const arguments *line, dg_error *error) {
-    return load_and_run(&eval_verb, line, evaluate_input, error);
+    if (is_folder(line->operands[0]))
+        return dg_error_set(error, DG_ERROR_ARGUMENT,
+                            "%s is a folder: use `dyngraph score` with a pretrained model",
+                            line->operands[0]);
+    return run_model_file(&eval_verb, line, evaluate_input, error);
+}
+
+static dg_status run_score(const arguments *line, dg_error *error) {
+    return run_folder(&score_verb, line, score_input, error);
 }
 
 const verb decode_verb = {
     .name = "decode",
     .usage = "MODEL [FILE] [FLAGS]",
-    .summary = "Answers each line of FILE, or of standard input.",
+    .summary = "Answers each line of FILE, or of standard input. MODEL is a model file or a pretrained "
+               "model's folder.",
     .least_operands = 1,
     .most_operands = 2,
     .flags = flags,
     .task_flags = DECODE_FLAGS,
+    .folder_flags = folder_decode_flags,
     .run = run_decode,
 };
 
@@ -117,4 +158,15 @@ const verb eval_verb = {
     .flags = flags,
     .task_flags = DECODE_FLAGS,
     .run = run_eval,
+};
+
+const verb score_verb = {
+    .name = "score",
+    .usage = "FOLDER [" ONE_OR_TWO_FILES "] [FLAGS]",
+    .summary = "Gives a pretrained model's log-probability of each target, and its number of tokens.",
+    .least_operands = 1,
+    .most_operands = 3,
+    .flags = flags,
+    .folder_flags = folder_score_flags,
+    .run = run_score,
 };

@@ -38,13 +38,18 @@ void print_verb_help(const verb *action, const arguments *line) {
     if (action->flags) putchar('\n');
     print_flags(action->flags);
     if (action->print_more_help) action->print_more_help();
-    if (action->task_flags == NO_TASK_FLAGS) return;
+    if (!runs_graph(action)) return;
     bool training = action->task_flags == TRAIN_FLAGS;
     print_flags(graph_flags);
     if (training) {
         puts("\nTraining (a task may choose other defaults to suit the corpus):");
         print_flags(training_flags);
     }
+    if (action->folder_flags) {
+        puts("\nA pretrained model's folder (its own settings are the other defaults):");
+        print_flags(action->folder_flags);
+    }
+    if (action->task_flags == NO_TASK_FLAGS) return;
     const task *named = line->operand_count ? task_find(line->operands[0]) : NULL;
     for (size_t i = 0; task_at(i); i++) {
         const task *kind = task_at(i);

@@ -14,7 +14,7 @@ static bool next_pool(const workspace *work, size_t *index, dg_pool_stats *pool)
 static dg_memory_stats memory_beside_weights(const workspace *work) {
     dg_memory_stats memory = DG_MEMORY_STATS;
     dg_context_memory(work->context, &memory);
-    size_t weights = dg_model_bytes(work->net.model);
+    size_t weights = workspace_weight_bytes(work);
     memory.peak_in_use_bytes -= weights;
     memory.peak_reserved_bytes -= weights;
     if (memory.limit) memory.limit -= weights;
@@ -35,7 +35,7 @@ json_t *describe_run(const workspace *work, const decoding_job *job, double seco
         json_pack("{sIsIsosIsIsIsfsfsIsss[]}", "peak_bytes", (json_int_t)memory.peak_in_use_bytes,
                   "peak_reserved_bytes", (json_int_t)memory.peak_reserved_bytes, "limit_bytes",
                   memory.limit ? json_integer((json_int_t)memory.limit) : json_null(), "weight_bytes",
-                  (json_int_t)dg_model_bytes(work->net.model), "system_allocations",
+                  (json_int_t)workspace_weight_bytes(work), "system_allocations",
                   (json_int_t)memory.system_allocations, "tokens", (json_int_t)job->tokens, "seconds",
                   seconds, "tokens_per_second", (double)job->tokens / fmax(seconds, 1e-9), "failed_lines",
                   (json_int_t)job->failures, "backend", dg_context_backend(work->context), "pools");
@@ -63,5 +63,5 @@ void print_pools(const workspace *work) {
                       pool.system_allocations);
     (void)fprintf(stderr, "at most %.1f KiB at once, beside %.1f KiB of weights\n",
                   kibibytes(memory_beside_weights(work).peak_in_use_bytes),
-                  kibibytes(dg_model_bytes(work->net.model)));
+                  kibibytes(workspace_weight_bytes(work)));
 }

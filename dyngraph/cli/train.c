@@ -1,7 +1,7 @@
 /* dyngraph train */
 #include "dyngraph/cli/command.h"
 #include "dyngraph/cli/progress.h"
-#include "dyngraph/models/pretrained.h"
+#include "dyngraph/models/word_vectors.h"
 
 static const flag flags[] = {
     {"train", FLAG_TEXT, ONE_OR_TWO_FILES, NULL, 0, 0, "the examples; - for standard input"},
@@ -42,10 +42,10 @@ static dg_status read_examples(workspace *work, const arguments *line, const cha
                                strcmp(flag_name, "train") == 0, examples, error);
 }
 
-static dg_status load_embeddings(workspace *work, pretrained *vectors, dg_error *error) {
+static dg_status load_embeddings(workspace *work, word_vectors *vectors, dg_error *error) {
     size_t found = 0;
-    dg_status status =
-        pretrained_load(vectors, &work->net, setting_on(&work->options, "freeze-embeddings"), &found, error);
+    dg_status status = word_vectors_load(vectors, &work->net, setting_on(&work->options, "freeze-embeddings"),
+                                         &found, error);
     if (status == DG_OK)
         (void)fprintf(stderr, "embeddings: %zu of %d words have a vector\n", found,
                       vocabulary_size(&work->net.plan.vocabularies[0]));
@@ -70,19 +70,19 @@ static dg_status train_and_save(workspace *work, const corpus *examples, const c
 static dg_status run_train(const arguments *line, dg_error *error) {
     workspace work = {0};
     corpus examples = {0}, dev = {0};
-    pretrained vectors = {0};
+    word_vectors vectors = {0};
     dg_status status = workspace_open(&work, &train_verb, line, error);
     if (status == DG_OK) status = read_flags(&work, line, error);
     const char *vectors_path = setting_text(&work.options, "embeddings");
     if (status == DG_OK && vectors_path)
-        status = pretrained_open(&vectors, vectors_path, &work.net.plan.config, error);
+        status = word_vectors_open(&vectors, vectors_path, &work.net.plan.config, error);
     if (status == DG_OK) status = read_examples(&work, line, "train", &examples, error);
     if (status == DG_OK) status = read_examples(&work, line, "dev", &dev, error);
     if (status == DG_OK)
         status = network_build(&work.net, work.context,
                                (uint64_t)setting_integer(&work.net.plan.config, "seed"), error);
     if (status == DG_OK && vectors_path) status = load_embeddings(&work, &vectors, error);
-    pretrained_close(&vectors);
+    word_vectors_close(&vectors);
     if (status == DG_OK) status = workspace_configure(&work, line, error);
     if (status == DG_OK) status = train_and_save(&work, &examples, &dev, error);
     if (status == DG_OK) status = workspace_report(&work, error);

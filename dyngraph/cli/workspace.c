@@ -87,7 +87,7 @@ dg_status workspace_open(workspace *work, const verb *action, const arguments *l
     settings chosen = {0};
     if (read_device_flags(line, &chosen, error) != DG_OK) return error->status;
     settings_declare(&work->options, action->flags);
-    if (action->task_flags != NO_TASK_FLAGS) settings_declare(&work->options, graph_flags);
+    if (runs_graph(action)) settings_declare(&work->options, graph_flags);
     work->context =
         dg_context_new(DG_CONTEXT_OPTIONS(.device = setting_text(&chosen, "device"),
                                           .allow_tf32 = setting_on(&chosen, "tf32"),
@@ -117,9 +117,14 @@ dg_status workspace_report(workspace *work, dg_error *error) {
     return status != DG_OK || written == DG_OK ? status : graph_failure(work->graph, error);
 }
 
+size_t workspace_weight_bytes(const workspace *work) {
+    return dg_model_bytes(work->folder ? pretrained_describe(work->folder).weights : work->net.model);
+}
+
 void workspace_close(workspace *work) {
     if (work->trace) (void)fclose(work->trace);
     dg_graph_free(work->graph);
     network_free(&work->net);
+    pretrained_free(work->folder);
     dg_context_free(work->context);
 }

@@ -1,12 +1,17 @@
 #include "dyngraph/models/search_output.h"
 
+static bool has_value(const settings *flags, const char *name) {
+    return setting_given(flags, name) || setting_text(flags, name) || setting_on(flags, name);
+}
+
 dg_status search_options_from_flags(const settings *flags, dg_search_options *options, dg_error *error) {
     static const dg_stop_rule rules[] = {DG_STOP_EARLY, DG_STOP_HEURISTIC, DG_STOP_EXACT};
-    options->beam = (int32_t)setting_integer(flags, "beam");
-    options->nbest = (int32_t)setting_integer(flags, "nbest");
-    options->min_length = (int32_t)setting_integer(flags, "min-length");
-    options->length_penalty = (float)setting_number(flags, "length-penalty");
-    options->stop = rules[setting_integer(flags, "stop")];
+    if (has_value(flags, "beam")) options->beam = (int32_t)setting_integer(flags, "beam");
+    if (has_value(flags, "nbest")) options->nbest = (int32_t)setting_integer(flags, "nbest");
+    if (has_value(flags, "min-length")) options->min_length = (int32_t)setting_integer(flags, "min-length");
+    if (has_value(flags, "length-penalty"))
+        options->length_penalty = (float)setting_number(flags, "length-penalty");
+    if (has_value(flags, "stop")) options->stop = rules[setting_integer(flags, "stop")];
     if (options->nbest > options->beam) {
         if (setting_given(flags, "beam"))
             return dg_error_set(error, DG_ERROR_ARGUMENT, "--nbest %d is more than --beam %d", options->nbest,
@@ -15,7 +20,7 @@ dg_status search_options_from_flags(const settings *flags, dg_search_options *op
     }
     if (!setting_given(flags, "max-length")) return DG_OK;
     options->max_length = (int32_t)setting_integer(flags, "max-length");
-    if (options->min_length <= options->max_length) return DG_OK;
+    if (options->min_length <= options->max_length || !has_value(flags, "min-length")) return DG_OK;
     return dg_error_set(error, DG_ERROR_ARGUMENT, "--min-length %d is more than --max-length %d",
                         options->min_length, options->max_length);
 }
@@ -30,17 +35,24 @@ static bool spell(spelling style, const dg_hypothesis *hypothesis, char_array *t
     return stored;
 }
 
-static json_t *describe_hypothesis(spelling style, const dg_hypothesis *hypothesis) {
-    char_array text = {0};
+json_t *describe_hypothesis(const dg_hypothesis *hypothesis, span text) {
     json_t *scores = json_array(), *description = NULL;
-    bool complete = spell(style, hypothesis, &text);
+    bool complete = true;
     for (int32_t i = 0; complete && i < hypothesis->length; i++)
         complete = json_array_append_new(scores, json_real(hypothesis->token_scores[i])) == 0;
     if (complete)
-        description =
-            json_pack("{sssfsfsOsb}", "text", text.items, "score", hypothesis->score, "raw_score",
-                      hypothesis->raw_score, "token_scores", scores, "cut_off", hypothesis->cut_off);
+        description = json_pack("{ss%sfsfsOsb}", "text", text.start, text.length, "score", hypothesis->score,
+                                "raw_score", hypothesis->raw_score, "token_scores", scores, "cut_off",
+                                hypothesis->cut_off);
     json_decref(scores);
+    return description;
+}
+
+static json_t *describe_spelt(spelling style, const dg_hypothesis *hypothesis) {
+    char_array text = {0};
+    json_t *description = spell(style, hypothesis, &text)
+                              ? describe_hypothesis(hypothesis, (span){text.items, text.count})
+                              : NULL;
     array_free(&text);
     return description;
 }
@@ -49,7 +61,7 @@ static json_t *describe_result(spelling style, const dg_search_result *result) {
     json_t *list = json_array(), *description = NULL;
     bool complete = true;
     for (size_t i = 0; complete && i < result->count; i++)
-        complete = json_array_append_new(list, describe_hypothesis(style, &result->hypotheses[i])) == 0;
+        complete = json_array_append_new(list, describe_spelt(style, &result->hypotheses[i])) == 0;
     if (complete)
         description =
             json_pack("{sOss*}", "hypotheses", list, "error", result->error ? result->error->message : NULL);

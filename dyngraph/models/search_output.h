@@ -5,8 +5,8 @@
 #include "dyngraph/models/search_flags.h"
 #include "dyngraph/models/task.h"
 
-/* Sets what the flags decide, `max_length` only if it was given, and refuses flags that contradict each
- * other. */
+/* Sets what the flags decide, leaving alone what has no value or default, and refuses flags that contradict
+ * each other. */
 dg_status search_options_from_flags(const settings *flags, dg_search_options *options, dg_error *error);
 
 /* How tokens become text. */
@@ -14,6 +14,9 @@ typedef struct {
     const vocabulary *words;
     const char *separator;
 } spelling;
+
+/* A new object with the text and the scores; NULL without memory. */
+json_t *describe_hypothesis(const dg_hypothesis *hypothesis, span text);
 
 /* Counts a result's tokens, and reports its error, which it returns in the command's terms. */
 dg_error job_account(decoding_job *job, size_t number, const dg_search_result *result);

@@ -1,9 +1,9 @@
-#include "dyngraph/models/pretrained.h"
+#include "dyngraph/models/word_vectors.h"
 
 #include "dyngraph/models/sentence/words.h"
 
 static ssize_t read_lines(void *cookie, char *buffer, size_t size) {
-    pretrained *vectors = cookie;
+    word_vectors *vectors = cookie;
     if (!vectors->owes_newline) {
         text_line line;
         if (!lines_next(vectors->lines, &line)) return lines_status(vectors->lines, NULL) == DG_OK ? 0 : -1;
@@ -20,12 +20,12 @@ static ssize_t read_lines(void *cookie, char *buffer, size_t size) {
 }
 
 /* The stream can only say that it failed; the line reader knows why. */
-static dg_status explain(const pretrained *vectors, dg_error *error) {
+static dg_status explain(const word_vectors *vectors, dg_error *error) {
     (void)lines_status(vectors->lines, error);
     return error->status;
 }
 
-dg_status pretrained_open(pretrained *vectors, const char *path, settings *config, dg_error *error) {
+dg_status word_vectors_open(word_vectors *vectors, const char *path, settings *config, dg_error *error) {
     if (!(vectors->lines = lines_open(path, error))) return DG_ERROR_IO;
     vectors->stream = fopencookie(vectors, "r", (cookie_io_functions_t){.read = read_lines});
     if (!vectors->stream) return out_of_memory(error);
@@ -46,7 +46,8 @@ static int32_t find_word(void *words, const char *word) {
     return id >= 0 ? id : vocabulary_find(words, fold_case(span_of(word), &folded), NOT_IN_VOCABULARY);
 }
 
-dg_status pretrained_load(pretrained *vectors, network *net, bool freeze, size_t *found, dg_error *error) {
+dg_status word_vectors_load(word_vectors *vectors, network *net, bool freeze, size_t *found,
+                            dg_error *error) {
     dg_param *table = NULL;
     for (size_t i = 0; (table = dg_model_at(net->model, i)) && !dg_param_is_table(table);) i++;
     if (dg_embeddings_load(vectors->file, table, find_word, &net->plan.vocabularies[0], found, error) !=
@@ -59,7 +60,7 @@ dg_status pretrained_load(pretrained *vectors, network *net, bool freeze, size_t
     return DG_OK;
 }
 
-void pretrained_close(pretrained *vectors) {
+void word_vectors_close(word_vectors *vectors) {
     dg_embeddings_free(vectors->file);
     if (vectors->stream) (void)fclose(vectors->stream);
     lines_close(vectors->lines);

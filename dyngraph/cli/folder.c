@@ -1,0 +1,181 @@
+/* Feeds lines to a pretrained model as they arrive, and writes one line for each. */
+#include "dyngraph/cli/folder.h"
+
+#include "dyngraph/models/search_output.h"
+#include "dyngraph/text/lines.h"
+
+typedef struct {
+    decoding_job *job;
+    bool scores;
+    char_array source; /* Of a pair that came on one line. */
+    size_t cut_off;    /* Answers that reached their maximum length. */
+    dg_error input_failure, output_failure;
+} folder_run;
+
+static bool read_target(folder_run *run, const text_line *source, pretrained_line *line) {
+    labelled_input input = run->job->input;
+    text_line target;
+    if (input.targets) {
+        if (lines_next(input.targets, &target))
+            line->target = target.raw.start;
+        else if (lines_status(input.targets, &run->input_failure) == DG_OK)
+            lines_fail(input.lines, source->number, &run->input_failure, "%s has no line to match",
+                       lines_name(input.targets));
+        return line->target != NULL;
+    }
+    span fields[2] = {source->raw, span_of("")};
+    if (source->raw.length && split_fields(source->raw, '\t', fields, 2) != 2) {
+        lines_fail(input.lines, source->number, &run->input_failure,
+                   "a pair is a source, one tab and a target");
+        return false;
+    }
+    run->source.count = 0;
+    if (!chars_append(&run->source, fields[0].start, fields[0].length)) out_of_memory(&run->input_failure);
+    *line = (pretrained_line){run->source.items, fields[1].start};
+    return run->input_failure.status == DG_OK;
+}
+
+static void check_end(folder_run *run) {
+    labelled_input input = run->job->input;
+    text_line extra;
+    if (lines_status(input.lines, &run->input_failure) != DG_OK || !input.targets) return;
+    if (lines_next(input.targets, &extra))
+        lines_fail(input.targets, extra.number, &run->input_failure, "%s has no line to match",
+                   lines_name(input.lines));
+    else
+        lines_status(input.targets, &run->input_failure);
+}
+
+/* A fault in the input ends it, and the lines before are still answered. */
+static dg_source_status read_line(void *closure, __attribute__((unused)) size_t index, bool wait,
+                                  pretrained_line *line) {
+    folder_run *run = closure;
+    line_reader *reader = run->job->input.lines;
+    if (!wait && !lines_ready(reader)) return DG_SOURCE_NOT_YET;
+    text_line source;
+    if (!lines_next(reader, &source)) {
+        check_end(run);
+        return DG_SOURCE_END;
+    }
+    line->source = source.raw.start;
+    return !run->scores || read_target(run, &source, line) ? DG_SOURCE_READY : DG_SOURCE_END;
+}
+
+static json_t *token_list(const int32_t *tokens, size_t count) {
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++) {
+        if (json_array_append_new(list, json_integer(tokens[i])) == 0) continue;
+        json_decref(list);
+        return NULL;
+    }
+    return list;
+}
+
+static json_t *describe_with_tokens(const dg_hypothesis *hypothesis, pretrained_text text) {
+    json_t *description = describe_hypothesis(hypothesis, (span){text.text, text.length});
+    if (json_object_set_new(description, "tokens",
+                            token_list(hypothesis->tokens, (size_t)hypothesis->length)) == 0)
+        return description;
+    json_decref(description);
+    return NULL;
+}
+
+static json_t *describe_answer(const pretrained_result *result, const char *failure) {
+    json_t *answer = json_pack("{s[]soss*}", "hypotheses", "input_tokens",
+                               token_list(result->input.tokens, result->input.length), "error", failure);
+    for (size_t i = 0; i < result->search->count; i++) {
+        json_t *hypothesis = describe_with_tokens(&result->search->hypotheses[i], result->texts[i]);
+        if (json_array_append_new(json_object_get(answer, "hypotheses"), hypothesis) == 0) continue;
+        json_decref(answer);
+        return NULL;
+    }
+    return answer;
+}
+
+/* So that a line break is always the end of an answer, and a tab the end of a hypothesis. */
+static void write_escaped(FILE *output, pretrained_text text) {
+    static const char special[] = "\n\r\t\\", letters[] = "nrt\\0";
+    for (size_t i = 0; i < text.length; i++) {
+        const char *found = strchr(special, text.text[i]);
+        if (found) (void)fputc('\\', output);
+        (void)fputc(found ? letters[found - special] : text.text[i], output);
+    }
+}
+
+static void write_plain(const folder_run *run, const pretrained_result *result) {
+    FILE *output = run->job->output;
+    for (size_t i = 0; i < result->search->count; i++) {
+        const dg_hypothesis *hypothesis = &result->search->hypotheses[i];
+        if (i) (void)fputc('\t', output);
+        if (run->scores)
+            (void)fprintf(output, "%.6f\t%d", hypothesis->raw_score, hypothesis->length);
+        else
+            write_escaped(output, result->texts[i]);
+    }
+    (void)fputc('\n', output); /* job_flush finds a failure. */
+}
+
+static bool write_answer(void *closure, size_t index, const pretrained_result *result) {
+    folder_run *run = closure;
+    decoding_job *job = run->job;
+    dg_error cause = job_account(job, index + 1, result->search);
+    run->cut_off += result->search->count && result->search->hypotheses[0].cut_off;
+    if (setting_on(job->options, "jsonl"))
+        job_write_json(job, describe_answer(result, result->search->error ? cause.message : NULL),
+                       &run->output_failure);
+    else
+        write_plain(run, result);
+    return run->output_failure.status == DG_OK && job_flush(job, &run->output_failure) == DG_OK;
+}
+
+static dg_status run_job(folder_run *run, dg_error *error) {
+    const decoding_job *job = run->job;
+    folder_search search = {0};
+    dg_status status = folder_search_configure(&search, job->network, job->options, error);
+    if (status == DG_OK)
+        status =
+            pretrained_stream(job->network, job->graph, &search.options, read_line, write_answer, run, error);
+    folder_search_free(&search);
+    array_free(&run->source);
+    if (status != DG_OK) return status;
+    *error = run->output_failure.status != DG_OK ? run->output_failure : run->input_failure;
+    return error->status;
+}
+
+dg_status folder_decode(decoding_job *job, dg_error *error) {
+    folder_run run = {.job = job};
+    dg_status status = run_job(&run, error);
+    /* A language model is always stopped; a translation that is, is incomplete. */
+    if (run.cut_off && pretrained_describe(job->network).encoder_layers &&
+        !setting_given(job->options, "max-length"))
+        (void)fprintf(job->log,
+                      "dyngraph: %zu of the answers reached the maximum length; --max-length raises it\n",
+                      run.cut_off);
+    return status;
+}
+
+dg_status folder_score(decoding_job *job, dg_error *error) {
+    return run_job(&(folder_run){.job = job, .scores = true}, error);
+}
+
+static json_t *length_or_null(int32_t length) {
+    return length == PRETRAINED_DEFAULT ? json_null() : json_integer(length);
+}
+
+json_t *describe_folder(const pretrained *model) {
+    pretrained_facts facts = pretrained_describe(model);
+    pretrained_options defaults = pretrained_defaults(model);
+    const dg_search_options *search = &defaults.search;
+    json_int_t weights = 0;
+    for (size_t i = 0; i < dg_model_count(facts.weights); i++)
+        weights += dg_shape_count(dg_param_shape(dg_model_at(facts.weights, i)));
+    json_t *generation = json_pack(
+        "{sisbsososfsisfso}", "beam", search->beam, "sample", defaults.sample, "min_length",
+        length_or_null(facts.min_length), "max_length", length_or_null(facts.max_length), "length_penalty",
+        (double)search->length_penalty, "no_repeat_ngram", search->no_repeat_ngram, "repetition_penalty",
+        (double)search->repetition_penalty, "end_tokens", token_list(search->end_tokens, search->end_count));
+    return json_pack("{sssIsisisisisiso}", "architecture", facts.architecture, "weights", weights,
+                     "vocabulary", facts.vocabulary, "width", facts.width, "encoder_layers",
+                     facts.encoder_layers, "decoder_layers", facts.decoder_layers, "max_input",
+                     facts.max_input, "generation", generation);
+}

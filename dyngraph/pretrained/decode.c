@@ -1,0 +1,150 @@
+/* Lines in, and the texts of their hypotheses out. */
+#include "dyngraph/pretrained/request.h"
+
+enum { LOOK_AHEAD = 256 };
+
+typedef struct {
+    request_rules rules;
+    pretrained_reader read;
+    pretrained_receiver receive;
+    void *closure;
+    request *waiting; /* By index, modulo look_ahead. */
+    size_t look_ahead;
+    id_array tokens;
+    char_array characters;
+    ARRAY(pretrained_text) texts;
+    dg_error failure;
+} decoding;
+
+static dg_source_status read_source(void *closure, size_t index, bool wait, dg_source *source) {
+    decoding *run = closure;
+    pretrained_line text = {0};
+    dg_source_status status = run->read(run->closure, index, wait, &text);
+    if (status == DG_SOURCE_READY)
+        request_prepare(&run->waiting[index % run->look_ahead], &run->rules, text, source);
+    return status;
+}
+
+/* A forced prefix is spelt with the rest, since a token's spaces depend on what precedes it. */
+static bool spell(decoding *run, const dg_hypothesis *hypothesis, bool prefixed) {
+    const id_array *opening = &run->rules.opening;
+    bool stored = true;
+    run->tokens.count = 0;
+    for (size_t i = 1; stored && prefixed && i < opening->count; i++)
+        stored = array_push(&run->tokens, opening->items[i]);
+    for (int32_t i = 0; stored && i < hypothesis->length; i++)
+        stored = array_push(&run->tokens, hypothesis->tokens[i]);
+    size_t start = run->characters.count;
+    return stored &&
+           subwords_decode(run->rules.model->tokeniser, run->tokens.items, run->tokens.count,
+                           &run->characters) &&
+           array_push(&run->texts, (pretrained_text){NULL, run->characters.count - start}) &&
+           chars_append(&run->characters, "", 1);
+}
+
+static bool spell_all(decoding *run, const dg_search_result *result, bool prefixed) {
+    run->characters.count = run->texts.count = 0;
+    for (size_t i = 0; i < result->count; i++)
+        if (!spell(run, &result->hypotheses[i], prefixed)) return false;
+    for (size_t i = 0, at = 0; i < run->texts.count; i++) {
+        run->texts.items[i].text = run->characters.items + at;
+        at += run->texts.items[i].length + 1;
+    }
+    return true;
+}
+
+static bool receive_result(void *closure, size_t index, const dg_search_result *result) {
+    static const dg_hypothesis nothing = {0};
+    static const dg_search_result empty = {.hypotheses = &nothing, .count = 1};
+    decoding *run = closure;
+    request *line = &run->waiting[index % run->look_ahead];
+    if (line->blank) result = &empty;
+    if (!check_memory(spell_all(run, result, !line->blank && !line->target.count), &run->failure))
+        return false;
+    pretrained_result answer = {result, run->texts.items, {line->input.items, line->input.count}};
+    bool goes_on = run->receive(run->closure, index, &answer);
+    request_free(line);
+    return goes_on;
+}
+
+static dg_search_options search_options(const pretrained_options *options) {
+    dg_search_options search = options->search;
+    search.sampling = options->sample ? &options->sampling : NULL;
+    search.greedy = !options->sample && search.beam == 1;
+    /* Each source brings its own prompt and lengths. */
+    if (search.start_token < 0) search.start_token = 0;
+    search.min_length = 0;
+    search.max_length = 1;
+    return search;
+}
+
+static void search_lines(decoding *run, dg_graph *graph) {
+    dg_search_options search = search_options(&run->rules.options);
+    run->look_ahead = search.max_together > LOOK_AHEAD / 2 ? 2 * (size_t)search.max_together : LOOK_AHEAD;
+    run->waiting = calloc(run->look_ahead, sizeof *run->waiting);
+    if (!check_memory(run->waiting != NULL, &run->failure) || !run->waiting) return;
+    const dg_stream *stream = DG_STREAM(.closure = run, .read = read_source, .receive = receive_result,
+                                        .look_ahead = (int32_t)run->look_ahead);
+    transformer_search(&run->rules.model->net, graph, stream, &search, &run->failure);
+    for (size_t i = 0; i < run->look_ahead; i++) request_free(&run->waiting[i]);
+    free(run->waiting);
+}
+
+dg_status pretrained_stream(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                            pretrained_reader read, pretrained_receiver receive, void *closure,
+                            dg_error *error) {
+    if (!model || !graph || !read || !receive)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "the model, the graph or a callback is NULL");
+    decoding run = {.rules = {.model = model, .options = options ? *options : pretrained_defaults(model)},
+                    .read = read,
+                    .receive = receive,
+                    .closure = closure};
+    if (request_rules_complete(&run.rules, &run.failure)) search_lines(&run, graph);
+    array_free(&run.rules.opening);
+    array_free(&run.tokens);
+    array_free(&run.characters);
+    array_free(&run.texts);
+    if (error && !is_ok(&run.failure)) *error = run.failure;
+    return run.failure.status;
+}
+
+typedef struct {
+    const char *const *sources, *const *targets;
+    size_t count;
+    pretrained_receiver receive;
+    void *closure;
+} line_list;
+
+static dg_source_status read_listed(void *closure, size_t index, __attribute__((unused)) bool wait,
+                                    pretrained_line *line) {
+    const line_list *list = closure;
+    if (index >= list->count) return DG_SOURCE_END;
+    *line = (pretrained_line){list->sources[index], list->targets ? list->targets[index] : NULL};
+    return DG_SOURCE_READY;
+}
+
+static bool receive_listed(void *closure, size_t index, const pretrained_result *result) {
+    const line_list *list = closure;
+    return list->receive(list->closure, index, result);
+}
+
+static dg_status run_list(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                          line_list list, dg_error *error) {
+    if (list.count && !list.sources) return dg_error_set(error, DG_ERROR_ARGUMENT, "the lines are NULL");
+    return pretrained_stream(model, graph, options, read_listed, list.receive ? receive_listed : NULL, &list,
+                             error);
+}
+
+dg_status pretrained_decode(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                            const char *const *lines, size_t count, pretrained_receiver receive,
+                            void *closure, dg_error *error) {
+    return run_list(model, graph, options, (line_list){lines, NULL, count, receive, closure}, error);
+}
+
+dg_status pretrained_score(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                           const char *const *sources, const char *const *targets, size_t count,
+                           pretrained_receiver receive, void *closure, dg_error *error) {
+    for (size_t i = 0; i < count; i++)
+        if (!targets || !targets[i]) return dg_error_set(error, DG_ERROR_ARGUMENT, "target %zu is NULL", i);
+    return run_list(model, graph, options, (line_list){sources, targets, count, receive, closure}, error);
+}

@@ -1,0 +1,89 @@
+/* Text to text with a model folder in the layout of Hugging Face's transformers.
+ *
+ * An open model never changes, so any number of threads may use it, each with a graph of its own. Texts are
+ * UTF-8, and reach the tokeniser exactly as they are. */
+#ifndef DYNGRAPH_PRETRAINED_PRETRAINED_H
+#define DYNGRAPH_PRETRAINED_PRETRAINED_H
+
+#include "dyngraph.h"
+
+typedef struct pretrained pretrained;
+
+/* Holds nothing open afterwards. The weights are in the context's pool "weights". */
+pretrained *pretrained_open(dg_context *context, const char *folder, dg_weight_format format,
+                            dg_error *error);
+/* Accepts NULL. */
+void pretrained_free(pretrained *model);
+
+typedef struct {
+    const char *architecture;
+    const dg_model *weights;
+    int32_t vocabulary, width, encoder_layers, decoder_layers;
+    int32_t max_input; /* Tokens. */
+    /* The folder's bounds on an answer to a prompt of one token, or PRETRAINED_DEFAULT if it sets none. */
+    int32_t min_length, max_length;
+} pretrained_facts;
+
+/* What it points to belongs to the model. */
+pretrained_facts pretrained_describe(const pretrained *model);
+
+/* In place of a length: what the folder says, which may depend on the line. */
+enum { PRETRAINED_DEFAULT = -1 };
+
+typedef struct {
+    /* Its lengths count new tokens. `greedy` is set for you when the beam is 1, and `sampling` from below. */
+    dg_search_options search;
+    bool sample; /* Draw search.beam samples instead of searching. */
+    dg_sampling_options sampling;
+    const char *source_prefix; /* NULL, or text to put before each line, such as T5's name for a task. */
+    const char *target_prefix; /* NULL, or text with which an encoder-decoder's answer must begin. */
+    int32_t max_input; /* A longer line is refused. It can be raised only where positions are relative. */
+} pretrained_options;
+
+/* The folder's generation settings, to change and pass on. What they point to belongs to the model. */
+pretrained_options pretrained_defaults(const pretrained *model);
+
+typedef struct {
+    const char *text; /* Followed by a NUL. A model may also generate one. */
+    size_t length;
+} pretrained_text;
+
+typedef struct {
+    /* Its `error` says why this line alone has no answer: too long, say, or too large for the budget. An
+     * encoder-decoder answers a blank line with one empty hypothesis. */
+    const dg_search_result *search;
+    const pretrained_text *texts; /* Of each hypothesis, less special tokens and a language model's prompt. */
+    dg_token_sequence input;      /* The line as the model read it. */
+} pretrained_result;
+
+/* Takes each line's result, in order; it is valid during the call. Returning false ends the run. */
+typedef bool (*pretrained_receiver)(void *closure, size_t index, const pretrained_result *result);
+
+/* `graph` is of the model's context, whose memory limit is the budget. `options` may be NULL. */
+dg_status pretrained_decode(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                            const char *const *lines, size_t count, pretrained_receiver receive,
+                            void *closure, dg_error *error);
+/* Gives each pair one hypothesis, with the log-probabilities of its target's tokens. For a language model the
+ * target continues the source, and no end token is added. */
+dg_status pretrained_score(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                           const char *const *sources, const char *const *targets, size_t count,
+                           pretrained_receiver receive, void *closure, dg_error *error);
+
+/* Both of those for an input of any length, in memory that does not grow with it. */
+typedef struct {
+    const char *source;
+    const char *target; /* NULL to decode. */
+} pretrained_line;
+
+/* As dg_stream's `read`. The texts need last only until the next call. */
+typedef dg_source_status (*pretrained_reader)(void *closure, size_t index, bool wait, pretrained_line *line);
+
+dg_status pretrained_stream(const pretrained *model, dg_graph *graph, const pretrained_options *options,
+                            pretrained_reader read, pretrained_receiver receive, void *closure,
+                            dg_error *error);
+
+/* The tokens of `text` as part of an answer, with no mark at either end: for banning it, say. The caller
+ * frees them. NULL on failure. */
+int32_t *pretrained_tokenise(const pretrained *model, const char *text, size_t *count, dg_error *error);
+
+#endif
