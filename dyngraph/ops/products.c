@@ -220,6 +220,9 @@ static dg_expr convolve_padded(dg_composite *op, dg_expr x, dg_expr w, dg_expr b
 dg_expr dg_conv1d(dg_expr x, dg_expr w, dg_expr b, int64_t before, int64_t after) {
     dg_composite op;
     if (!dg_compose(&op, "conv1d", (dg_expr[]){x, w, b}, b.pool ? 3 : 2)) return dg_refused(&op);
+    /* Weights for inference have layouts that these kernels cannot read; unpacking says so. */
+    if (op.args[1]->flags & DG_NODE_FOR_INFERENCE && !dg_take(&op.call, w))
+        return dg_composed(&op, op.call.failure);
     const dg_extent *sequence = &op.args[0]->shape, *filters = &op.args[1]->shape;
     if (sequence->rank != 2 || filters->rank != 2 || filters->dims[1] % sequence->dims[1] ||
         !dg_joint_batch(sequence->batch, filters->batch))

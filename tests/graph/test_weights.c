@@ -72,6 +72,8 @@ START_TEST(other_uses_are_errors) {
     ck_assert_int_eq(dg_param_write(w, 1, given, COLUMNS, &error), DG_ERROR_SHAPE);
     dg_tanh(dg_parameter(graph, w));
     ASSERT_ERROR(DG_ERROR_ARGUMENT, "\"w\"", "dg_affine");
+    dg_conv1d(dg_constant(graph, DG_SHAPE(2, COLUMNS), 1), dg_parameter(graph, w), DG_NONE, 0, 0);
+    ASSERT_ERROR(DG_ERROR_ARGUMENT, "conv1d", "\"w\"", "dg_affine");
     dg_param_set_frozen(w, false);
     ck_assert(dg_param_is_frozen(w));
     dg_expr x = dg_multiply(dg_detach(dg_lookup(graph, w, 0)), dg_parameter(graph, head));
