@@ -22,7 +22,7 @@ typedef struct {
     dg_gradients *gradients;
     dg_linear linear;
     dg_lstm lstm;
-    dg_param *table;
+    dg_param *table, *recurrent, *filters, *vector;
     dg_expr exprs[MOST_EXPRS];
 } side;
 
@@ -60,15 +60,35 @@ static void open_side(side *self, dg_context *own) {
     self->linear = dg_linear_add(self->model, "linear", WIDTH, WIDTH, true);
     self->lstm = dg_lstm_add(self->model, "lstm", WIDTH, WIDTH);
     self->table = dg_model_add_table(self->model, "table", DG_SHAPE(3, WIDTH), DG_GLOROT);
+    self->recurrent = dg_model_add(self->model, "recurrent", DG_SHAPE((int64_t)4 * WIDTH, WIDTH), DG_GLOROT);
+    self->filters = dg_model_add(self->model, "filters", DG_SHAPE(WIDTH, (int64_t)2 * WIDTH), DG_GLOROT);
+    self->vector = dg_model_add(self->model, "vector", DG_SHAPE(WIDTH), DG_GLOROT);
     self->gradients = dg_gradients_new(self->model, NULL);
     ck_assert_ptr_nonnull(self->gradients);
 }
 
-enum { SOURCE_KINDS = 3, KINDS = 15, CELL = KINDS - 1 };
-static const int argument_counts[KINDS] = {0, 0, 0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2, 3, 3};
+enum { SOURCE_KINDS = 3, FIRST_CELL = 21, KINDS = 25 };
+static const int argument_counts[KINDS] = {0, 0, 0, 1, 1, 1, 1, 1, 1, 2, 2, 2, 2,
+                                           3, 3, 2, 1, 1, 1, 1, 2, 3, 3, 2, 3};
+
+static dg_expr constant_tanh(dg_graph *own, dg_expr x) {
+    dg_graph_set_gradients(own, false);
+    dg_expr y = dg_tanh(x);
+    dg_graph_set_gradients(own, true);
+    return dg_add(y, x);
+}
+
+/* The gates serve one cell, or also a second cell, or also a view. */
+static dg_lstm_state cells_on_gates(const side *self, const dg_expr *x, int32_t uses) {
+    dg_expr u = dg_parameter(self->graph, self->recurrent), gates = dg_affine(u, x[0], DG_NONE);
+    dg_lstm_state state = dg_lstm_affine_cell(u, (dg_lstm_state){x[1], x[2]}, gates, 1);
+    if (uses == 1) return dg_lstm_affine_cell(u, state, gates, 1);
+    if (uses == 2) state.h = dg_multiply(state.h, dg_slice(gates, 0, 1, 1 + WIDTH));
+    return state;
+}
 
 static dg_lstm_state build_on(const side *self, int kind, const dg_expr *x, dg_pool *pool, int32_t entry) {
-    dg_expr y = DG_NONE;
+    dg_expr y;
     switch (kind) {
     case 0: y = dg_lookup(self->graph, self->table, entry); break;
     case 1: y = dg_lookup_batch(self->graph, self->table, INDICES(entry, 1)); break;
@@ -84,6 +104,19 @@ static dg_lstm_state build_on(const side *self, int kind, const dg_expr *x, dg_p
     case 11: y = dg_slice(dg_concat(x, 2, 0), 0, 1, 1 + WIDTH); break;
     case 12: y = dg_tanh(dg_sum_batch(dg_sum(EXPRS(x[0], x[1], x[0])))); break;
     case 13: y = dg_tanh(dg_matmul(dg_stack(EXPRS(x[0], x[1], x[1], x[0])), x[2])); break;
+    case 14: y = dg_attention(x[0], dg_stack(x + 1, 2), dg_stack(x, 2), NULL); break;
+    case 15:
+        y = dg_conv1d(dg_stack(x, 2), dg_parameter(self->graph, self->filters), DG_NONE, entry, 0);
+        y = dg_tanh(dg_sum_axis(y, 0));
+        break;
+    case 16: y = dg_softmax(dg_select(x[0], 0, INDICES(entry, 3, 0, 3))); break;
+    case 17: y = dg_tanh(dg_add(x[0], dg_parameter(self->graph, self->vector))); break;
+    case 18: y = dg_tanh(constant_tanh(self->graph, x[0])); break;
+    case 19: y = dg_subtract(x[0], dg_logsumexp(x[0])); break;
+    case 20: y = dg_tanh(dg_add(dg_reshape(x[0], DG_SHAPE(WIDTH)), x[1])); break;
+    case FIRST_CELL: return cells_on_gates(self, x, entry);
+    case 22: return dg_tree_lstm_cell(dg_concat(x, 3, 0), x, x + 1, (size_t)entry);
+    case 23: return dg_lstm_step(&self->lstm, dg_lstm_step(&self->lstm, (dg_lstm_state){0}, x[0]), x[1]);
     default: return dg_lstm_step(&self->lstm, (dg_lstm_state){x[1], x[2]}, x[0]);
     }
     return (dg_lstm_state){y, DG_NONE};
@@ -101,11 +134,12 @@ static void build(void) {
         if (s == LAZY) dg_use(self->graph, program.pools[pool]);
         dg_graph_set_seed(self->graph, program.seed);
         dg_lstm_state y = build_on(self, kind, x, dg_graph_current_pool(self->graph), entry);
-        if (s == EAGER) ck_assert_int_eq(dg_forward((dg_expr[]){y.h, y.c}, kind == CELL ? 2 : 1), DG_OK);
+        if (s == EAGER)
+            ck_assert_int_eq(dg_forward((dg_expr[]){y.h, y.c}, kind >= FIRST_CELL ? 2 : 1), DG_OK);
         self->exprs[program.count] = y.h;
         self->exprs[program.count + 1] = y.c;
     }
-    for (int i = 0; i < (kind == CELL ? 2 : 1); i++) program.histories[program.count++] = made;
+    for (int i = 0; i < (kind >= FIRST_CELL ? 2 : 1); i++) program.histories[program.count++] = made;
 }
 
 static void inherit_histories(void) {
@@ -189,6 +223,11 @@ static void update(void) {
     for (int i = 0; i < program.count; i++) program.histories[i].outdated = true;
 }
 
+static void switch_transience(void) {
+    dg_pool *pool = program.pools[below(POOLS)];
+    dg_pool_set_transient(pool, below(2));
+}
+
 static void act(void) {
     uint32_t choice = program.count ? below(100) : 0;
     dg_graph_clear_error(program.sides[LAZY].graph);
@@ -200,6 +239,8 @@ static void act(void) {
         differentiate();
     else if (choice < 93)
         clear_one();
+    else if (choice == 93 && program.variant & DROPS)
+        switch_transience();
     else if (choice < 99 && program.variant & DROPS)
         dg_pool_evict(program.pools[below(POOLS)]);
     else if (choice == 99 && program.variant & UPDATES)
