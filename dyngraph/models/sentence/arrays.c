@@ -3,9 +3,7 @@
 #include <math.h>
 
 void *graph_array(dg_graph *graph, size_t count, size_t item_size) {
-    dg_pool *current = dg_use(graph, NULL);
-    dg_use(graph, current);
-    return dg_pool_alloc(current, (count ? count : 1) * item_size);
+    return dg_pool_alloc(dg_graph_current_pool(graph), (count ? count : 1) * item_size);
 }
 
 dg_expr sum_losses(dg_graph *graph, const dg_expr *terms, size_t count) {
