@@ -13,6 +13,16 @@ static const flag flags[] = {
     {0},
 };
 
+static int readers_of_standard_input(const workspace *work, const arguments *line) {
+    const settings *options = &work->options;
+    const char *paths[] = {setting_text(options, "train"), arguments_second(line, "train"),
+                           setting_text(options, "dev"), arguments_second(line, "dev"),
+                           setting_text(options, "embeddings")};
+    int count = 0;
+    for (size_t i = 0; i < sizeof paths / sizeof *paths; i++) count += paths[i] && strcmp(paths[i], "-") == 0;
+    return count;
+}
+
 static dg_status read_flags(workspace *work, const arguments *line, dg_error *error) {
     const task *kind = task_find(line->operands[0]);
     if (!kind)
@@ -30,6 +40,8 @@ static dg_status read_flags(workspace *work, const arguments *line, dg_error *er
         return dg_error_set(error, DG_ERROR_ARGUMENT, "give --epochs or --seconds, not both");
     if (setting_on(&work->options, "freeze-embeddings") && !setting_given(&work->options, "embeddings"))
         return dg_error_set(error, DG_ERROR_ARGUMENT, "--freeze-embeddings needs --embeddings FILE");
+    if (readers_of_standard_input(work, line) > 1)
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "only one of the files can be standard input");
     status = check_distinct_output(line, "out", error);
     return status == DG_OK ? dg_model_check_writable(setting_text(&work->options, "out"), error) : status;
 }

@@ -1,3 +1,4 @@
+#include <stdlib.h>
 #include <string.h>
 
 #include "dyngraph/base.h"
@@ -32,6 +33,8 @@ static const struct {
     {2, "not both", QUICKLY "--seconds 1 --train dev.tsv --out old"},
     {2, "--hidden must be even", QUICKLY "--hidden 7 --train dev.tsv --out old"},
     {2, "--out would overwrite ./old", QUICKLY "--train old --out ./old"},
+    {2, "only one of the files can be standard input", QUICKLY "--train - --dev - --out old <dev.tsv"},
+    {2, "only one of the files can be standard input", QUICKLY "--train - - --out old <dev.tsv"},
     {1, "cannot open absent", QUICKLY "--train absent --out old"},
     {1, "cannot write absent/model", QUICKLY "--train absent --out absent/model"},
     {1, "standard input holds no examples", "echo | " QUICKLY "--train - --out old"},
@@ -66,6 +69,18 @@ START_TEST(every_form_of_the_same_pairs_gives_the_same_model) {
     run_ok("cut -f1 dev.tsv >sources && { cut -f2 dev.tsv; echo; } >targets");
     run_ok(QUICKLY "--train sources targets --dev sources targets --out aligned && cmp clean aligned");
     run_ok("sed 's/$/ \\r\\n/' dev.tsv | gzip | " QUICKLY "--train - --out messy && cmp clean messy");
+}
+END_TEST
+
+START_TEST(only_a_first_row_that_names_both_columns_is_a_header) {
+    run_ok(QUICKLY "--train dev.tsv --out clean");
+    run_ok(
+        "for row in 'source\ttarget' 'SRC\tTGT' 'Word \tPronunciation'; do { echo \"$row\"; cat dev.tsv; } "
+        ">headed; " QUICKLY "--train headed --out same && cmp clean same || exit; done");
+    double pairs = strtod(run_ok("wc -l <dev.tsv"), NULL);
+    ck_assert_double_eq(json_figure(run_ok("dyngraph eval clean headed"), "references"), pairs);
+    const char *counted = run_ok("printf 'word\\tW ER D\\nsource\\ttarget\\n' | dyngraph eval clean -");
+    ck_assert_double_eq(json_figure(counted, "references"), 2);
 }
 END_TEST
 
@@ -109,6 +124,7 @@ const char *add_tests(TCase *tests) {
                         sizeof mistakes / sizeof mistakes[0]);
     tcase_add_test(tests, the_seed_decides_the_model);
     tcase_add_test(tests, every_form_of_the_same_pairs_gives_the_same_model);
+    tcase_add_test(tests, only_a_first_row_that_names_both_columns_is_a_header);
     tcase_add_test(tests, progress_goes_to_standard_error_as_lines);
     tcase_add_test(tests, info_describes_the_model);
     tcase_add_test(tests, a_profile_has_a_table_and_a_trace);

@@ -1,5 +1,7 @@
 #include "dyngraph/models/seq2seq/pairs.h"
 
+#include <strings.h>
+
 /* No token holds two words, so none can be mistaken for the end. A corpus's own <unk> is ours. */
 static const char *const reserved_words[SEQ2SEQ_RESERVED] = {"<unk>", "<end of sequence>"};
 static const char *const side_names[SIDE_COUNT] = {"source", "target"};
@@ -85,6 +87,22 @@ static dg_status check_quoting(labelled_input input, size_t pairs, size_t quoted
                         lines_name(input.lines));
 }
 
+static bool is_one_of(span text, const char *const *names) {
+    text = span_trim(text);
+    for (; *names; names++)
+        if (strlen(*names) == text.length && strncasecmp(*names, text.start, text.length) == 0) return true;
+    return false;
+}
+
+/* Both sides must name their column, since either word alone may well be data. */
+static bool is_header(const span sides[SIDE_COUNT]) {
+    static const char *const sources[] = {"source",    "src",      "source_text", "input", "word",
+                                          "graphemes", "grapheme", "spelling",    NULL};
+    static const char *const targets[] = {"target",        "tgt",      "trg",     "target_text", "output",
+                                          "pronunciation", "phonemes", "phoneme", "phones",      NULL};
+    return is_one_of(sides[SOURCE_SIDE], sources) && is_one_of(sides[TARGET_SIDE], targets);
+}
+
 dg_status visit_pairs(labelled_input input, const blueprint *plan, pair_visitor *visit, void *closure,
                       dg_error *error) {
     line_reader *const readers[SIDE_COUNT] = {input.lines, input.targets ? input.targets : input.lines};
@@ -96,6 +114,7 @@ dg_status visit_pairs(labelled_input input, const blueprint *plan, pair_visitor 
         if (status != DG_OK) return status;
         if (!number) return check_quoting(input, pairs, quoted, error);
         if (!sides[SOURCE_SIDE].length && !sides[TARGET_SIDE].length) continue;
+        if (!pairs && is_header(sides)) continue;
         for (seq2seq_side side = SOURCE_SIDE; status == DG_OK && side < SIDE_COUNT; side++) {
             sides[side] = span_trim(sides[side]);
             status = check_side(readers[side], number, plan, side, sides[side], error);
