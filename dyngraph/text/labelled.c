@@ -208,6 +208,11 @@ static dg_status read_line(reading *in, labelled_text *item, bool *present, dg_e
     in->rows.line_count = 1;
     item->label = span_trim((span){line, cut ? (size_t)(cut - line) : 0});
     item->text = span_trim(span_of(cut ? cut + strlen(mark) : line));
+    /* A spreadsheet quotes what holds a quote, even between tabs. */
+    if (cut && *mark == '\t' && rows_parse(&in->rows, 0, '\t', 1) && rows_width(&in->rows) == 2) {
+        item->label = rows_field(&in->rows, 0);
+        item->text = rows_field(&in->rows, 1);
+    }
     *present = *line || !in->options.needs_labels;
     if (cut || !*line || !in->options.needs_labels) return DG_OK;
     return lines_fail(item->source, item->line, error, "expected %s",

@@ -27,6 +27,7 @@ static const char *read_text(const char *text, labelled_options options) {
 
 static const char *const same_data[] = {
     "a\tgood, \"so\" good\n\nb\tbad; sad\n",
+    "\"a\"\t\"good, \"\"so\"\" good\"\nb\tbad; sad\n",
     "a ||| good, \"so\" good\r\nb|||bad; sad",
     "label,text\na,\"good, \"\"so\"\" good\"\nb,bad; sad\n",
     "\xEF\xBB\xBF"
