@@ -106,6 +106,7 @@ void attend_cached(dg_call *call, const dg_attend_cached *attend) {
     dg_attend_cached a = *attend;
     int64_t longest = *std::max_element(a.lengths, a.lengths + a.m);
     Rows query = job.rows(a.query, a.m), result = job.rows(a.result, a.m);
+    a.query = a.result = nullptr;
     a.positions = job.array(a.positions, a.position_count);
     a.starts = job.array(a.starts, a.m);
     a.lengths = job.array(a.lengths, a.m);

@@ -148,7 +148,7 @@ static dg_status make_room(dg_cache *cache, int64_t rows) {
     int64_t capacity = rows > 2 * cache->row_capacity ? rows : 2 * cache->row_capacity;
     dg_cache_row *both = allocate(cache, DG_RECORDS, 2 * (size_t)capacity * sizeof *both);
     if (!both) return DG_ERROR_MEMORY;
-    if (cache->row_count) memcpy(both, cache->rows, (size_t)cache->row_count * sizeof *both);
+    if (cache->rows) memcpy(both, cache->rows, (size_t)cache->row_count * sizeof *both);
     cache->rows = both;
     cache->spare_rows = both + capacity;
     cache->row_capacity = capacity;

@@ -47,6 +47,13 @@ void dg_param_upload(dg_queue *queue, const dg_param *param, float *stored, size
     }
 }
 
+void dg_param_store(dg_queue *queue, const dg_param *param, size_t first, const float *values, size_t count) {
+    if (param->format == DG_WEIGHTS_F32)
+        dg_param_upload(queue, param, param->matrix.data, first, values, count);
+    else
+        dg_coded_write(queue, param, first, values, count);
+}
+
 static dg_status check_range(const dg_param *param, size_t first, const float *values, size_t count,
                              dg_error *error) {
     if (!param || !values) return dg_error_set(error, DG_ERROR_ARGUMENT, "no parameter, or no values");
@@ -83,10 +90,7 @@ dg_status dg_param_write(dg_param *param, size_t first, const float *values, siz
     dg_queue *queue = &param->model->queue;
     param->changed_at = dg_context_tick(queue->context);
     dg_queue_barrier(queue);
-    if (param->format == DG_WEIGHTS_F32)
-        dg_param_upload(queue, param, param->matrix.data, first, values, count);
-    else
-        dg_coded_write(queue, param, first, values, count);
+    dg_param_store(queue, param, first, values, count);
     dg_queue_barrier(queue);
     return dg_queue_finish(queue, error);
 }

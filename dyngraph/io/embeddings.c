@@ -208,7 +208,7 @@ static size_t commit(const staging *stage) {
     dg_queue_barrier(stage->queue);
     for (size_t entry = 0; entry < (size_t)table->matrix.rows; entry++) {
         if (!stage->vectors[entry]) continue;
-        dg_param_upload(stage->queue, table, table->matrix.data, entry * size, stage->vectors[entry], size);
+        dg_param_store(stage->queue, table, entry * size, stage->vectors[entry], size);
         found++;
     }
     dg_queue_barrier(stage->queue);

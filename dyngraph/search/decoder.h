@@ -51,6 +51,6 @@ typedef struct {
 } dg_demand;
 
 /* The same, given what the source was found to need. */
-size_t dg_decoder_word_refusal(const dg_decoder *decoder, size_t source, dg_demand demand, dg_error *refusal);
+size_t dg_decoder_word_refusal(const dg_decoder *decoder, size_t source, dg_demand wanted, dg_error *refusal);
 
 #endif

@@ -140,7 +140,7 @@ double dg_search_history_bytes(const dg_search_options *options, size_t source_c
 /* stepper.c */
 
 /* Starts source `index` in `place`, as one more row. `told` may be NULL. */
-void dg_search_admit(dg_search *search, size_t place, size_t index, const dg_source *source, dg_told *told);
+void dg_search_admit(dg_search *search, size_t place, size_t index, const dg_source *given, dg_told *told);
 /* Takes the rows of the last source away, forgets it, and returns its index. */
 size_t dg_search_expel_last(dg_search *search);
 /* Gives a source's links to later ones. */

@@ -68,7 +68,7 @@ bool dg_stream_join(dg_streamer *streamer, size_t count) {
     dg_decoder *decoder = &streamer->decoder;
     int64_t running = streamer->search->rows.count;
     double cached_before = dg_cached_bytes(streamer);
-    dg_expr state[DG_MAX_SEARCH_STATES];
+    dg_expr state[DG_MAX_SEARCH_STATES] = {0};
     if (!dg_stream_build_join(streamer, count, state)) return false;
     for (size_t i = 0; i < model->cache_count; i++)
         if (dg_cache_settle(model->caches[i]) != DG_OK) return false;

@@ -25,7 +25,7 @@ void toy_stream(toy_transformer *network, const dg_source *sources, size_t count
                 const dg_search_options *options, toy_answers *answers);
 
 /* The log-probability of `tokens` after the source's prompt, with no cache and no search. */
-double toy_transformer_score(const toy_transformer *network, const dg_source *source, const int32_t *tokens,
+double toy_transformer_score(const toy_transformer *t, const dg_source *source, const int32_t *tokens,
                              int32_t length);
 
 #endif
