@@ -94,7 +94,6 @@ static void assert_named_limit_suffices(const dg_search_model *model, const dg_s
     ck_assert_int_eq(dg_context_set_memory_limit(toy_context, needed, NULL), DG_OK);
     toy_run(model, 1, options, &limited);
     ck_assert_str_eq(limited.to[0].error.message, "");
-    fflush(stdout);
     ck_assert_double_le((double)needed, most_excess * (double)toy_memory().peak_in_use_bytes);
 }
 

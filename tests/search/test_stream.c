@@ -152,7 +152,6 @@ START_TEST(an_over_long_source_is_told_a_limit_that_suffices_and_spares_the_othe
     ck_assert_str_eq(together.to[5].error.message, "");
     dg_context_reset_peaks(toy_context);
     toy_stream(&network, large, 1, 8, OPTIONS(), &together);
-    fflush(stdout);
     ck_assert_double_le((double)needed, 1.5 * (double)toy_memory().peak_in_use_bytes);
 }
 END_TEST
@@ -219,13 +218,16 @@ END_TEST
 const char *add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, set_up, tear_down);
     tcase_add_test(tests, scores_are_those_of_the_model_without_a_cache);
+    tcase_add_loop_test(tests, targets_are_scored_and_bad_sources_fail_alone, 0, 2);
+    tcase_add_test(tests, the_receiver_can_end_the_run);
+    /* The rest compare runs to the bit, which only the CPU promises. */
+    const char *device = getenv("DYNGRAPH_TEST_DEVICE");
+    if (device && strcmp(device, "cpu") != 0) return "search stream";
     tcase_add_loop_test(tests, the_output_is_the_same_alone_and_in_any_batch, 0, 3);
     tcase_add_loop_test(tests, a_budget_changes_the_batches_but_not_the_output, 0, 3);
     tcase_add_test(tests, every_budget_gives_each_source_its_answer_or_a_refusal_and_its_tokens_once);
     tcase_add_test(tests, a_cancelled_source_ends_with_the_tokens_that_were_told);
     tcase_add_loop_test(tests, an_over_long_source_is_told_a_limit_that_suffices_and_spares_the_others, 0, 3);
-    tcase_add_loop_test(tests, targets_are_scored_and_bad_sources_fail_alone, 0, 2);
     tcase_add_test(tests, measuring_a_source_leaves_the_callers_pending_nodes_alone);
-    tcase_add_test(tests, the_receiver_can_end_the_run);
     return "search stream";
 }
