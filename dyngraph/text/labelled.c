@@ -21,7 +21,7 @@ typedef struct {
     labelled_options options;
     size_t sample;  /* The lines ahead that decide the form. */
     char delimiter; /* A table's; 0 for the other forms. */
-    bool has_bars;
+    bool has_bars, has_begun;
     size_t width, label, text;
     char_array heading; /* Of the text's column. */
 } reading;
@@ -141,7 +141,9 @@ static dg_status settle_table(reading *in, table_guess table, dg_error *error) {
     try_header(in, table.first, table.delimiter);
     bool lacks_given = (in->options.label_column && in->label == NO_COLUMN) ||
                        (in->options.text_column && in->text == NO_COLUMN);
-    if (rows_width(&in->rows) != 2 || lacks_given || (in->label == in->text && in->label != NO_COLUMN))
+    bool lacks_text = in->text == NO_COLUMN && column_named(&in->rows, "id") != NO_COLUMN;
+    if (rows_width(&in->rows) != 2 || lacks_text || lacks_given ||
+        (in->label == in->text && in->label != NO_COLUMN))
         return lines_fail(in->rows.lines, line_ahead(in, table.first), error,
                           "cannot find the label and the text among the columns \"%.*s\"; name them with "
                           "--label-column and --text-column",
@@ -213,7 +215,9 @@ static dg_status read_line(reading *in, labelled_text *item, bool *present, dg_e
         item->label = rows_field(&in->rows, 0);
         item->text = rows_field(&in->rows, 1);
     }
-    *present = *line || !in->options.needs_labels;
+    /* A spreadsheet pads a title with tabs, so it looks like a label without text. */
+    in->has_begun |= item->text.length > 0;
+    *present = (*line && in->has_begun) || !in->options.needs_labels;
     if (cut || !*line || !in->options.needs_labels) return DG_OK;
     return lines_fail(item->source, item->line, error, "expected %s",
                       in->has_bars ? "label ||| text"

@@ -9,7 +9,7 @@
     "--word-dropout 0 "
 
 static void write_corpus(void) {
-    write_text("train", "text,label\nGood!,up\nbad.,down\nnot good,down\n\"not, BAD\",up\nnot bad,up\n");
+    write_text("train", "text,label\nGood!,up\nbad.,down\nnot good,down\n\"not, BAD\",up\nnot bad,UP.\n");
 }
 
 START_TEST(it_learns_word_order_from_untokenised_text) {
@@ -18,8 +18,9 @@ START_TEST(it_learns_word_order_from_untokenised_text) {
     ck_assert_double_eq(json_figure(run_ok("dyngraph eval m train"), "accuracy"), 100);
     ck_assert_str_eq(run_ok("printf 'NOT good\\n\\nx ||| good !\\n' | dyngraph decode m"), "down\n\nup\n");
     ck_assert_double_gt(json_figure(run_ok("echo not bad | dyngraph decode m --jsonl"), "probability"), 0.9);
-    write_text("unseen", "up\tnot bad\nnew\tnot bad\n");
+    write_text("unseen", "Up\tnot bad\nnew\tnot bad\n");
     ck_assert_double_eq(json_figure(run_ok("dyngraph eval m unseen"), "accuracy"), 50);
+    expect_failure(1, "none of the labels", "echo 'good ||| up' | dyngraph eval m -");
     expect_failure(1, "the limit is 50000", "yes a | head -50001 | tr '\\n' ' ' | dyngraph decode m");
     expect_failure(1, "60 different labels", "seq 60 | sed 's/$/\\tup/' > train; " TRAIN);
 }

@@ -47,7 +47,8 @@ static const struct {
 } cases[] = {
     {"label,text\na,\"two\n\nlines\"\nb,\"Heat\" is good\nc,\n", "a=two\n\nlines/b=\"Heat\" is good/c=/"},
     {"label\ttext\na\t\"open\nb\tclosed\"\n", "a=\"open/b=closed\"/"},
-    {"a\t\nb\tx\ty\n", "a=/b=x\ty/"},
+    {"Title\t\nb\tx\ty\na\t\n", "b=x\ty/a=/"},
+    {"id,label\n1,a\n", "in:1: cannot find the label and the text"},
     {"a,no header\nb,here\na,at all\n", "a=no header/b=here/a=at all/"},
     {"label,text\na,one, two\n", "in:2: this row has 3 fields, and the header 2"},
     {"label,text\na,\"open\nb,more\n", "in:2: a quote opens here"},

@@ -79,7 +79,8 @@ static bool learn(blueprint *plan, const labelled_text *item) {
     for (span text = item->text, term; next_term(&text, &term);)
         if (vocabulary_add(&plan->vocabularies[WORDS], fold_case(term, &folded)) == NOT_IN_VOCABULARY)
             return false;
-    return vocabulary_add(&plan->vocabularies[LABELS], item->label) != NOT_IN_VOCABULARY;
+    vocabulary *labels = &plan->vocabularies[LABELS];
+    return find_label(labels, item->label) >= 0 || vocabulary_add(labels, item->label) != NOT_IN_VOCABULARY;
 }
 
 static dg_status add_text(void *user, const labelled_text *item, dg_error *error) {
@@ -88,7 +89,7 @@ static dg_status add_text(void *user, const labelled_text *item, dg_error *error
     dg_status status = count_words(item, &count, error);
     if (status != DG_OK) return status;
     if (reading->training && !learn(reading->plan, item)) return out_of_memory(error);
-    int32_t label = vocabulary_find(&reading->plan->vocabularies[LABELS], item->label, NOT_IN_VOCABULARY);
+    int32_t label = find_label(&reading->plan->vocabularies[LABELS], item->label);
     text_example *text =
         corpus_add(reading->examples, sizeof *text + count * sizeof *text->words, label >= 0);
     if (!text) return out_of_memory(error);
@@ -217,9 +218,10 @@ static dg_status score_text(void *user, const labelled_text *item, dg_error *err
         status = locate_failure(score->job, item->line, classify(score->job, item->text, count, &best, error),
                                 error);
     score->texts++;
-    score->right += span_equal(best.label, item->label);
-    score->unseen +=
-        vocabulary_find(&score->job->blueprint->vocabularies[LABELS], item->label, NOT_IN_VOCABULARY) < 0;
+    const vocabulary *labels = &score->job->blueprint->vocabularies[LABELS];
+    int32_t label = find_label(labels, item->label);
+    score->right += label >= 0 && span_equal(best.label, vocabulary_word(labels, label));
+    score->unseen += label < 0;
     return status;
 }
 
@@ -231,6 +233,9 @@ static dg_status evaluate(decoding_job *job, json_t *result, dg_error *error) {
         labelled_read(job->input.lines, reading_options(job->options, true), score_text, &score, error);
     if (status == DG_OK) status = require_examples(job, score.texts, error);
     if (status != DG_OK) return status;
+    if (score.unseen == score.texts)
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s has none of the labels that the model was trained on",
+                            lines_name(job->input.lines));
     return add_figures(result,
                        json_pack("{sf sI sI}", "accuracy", percentage(score.right, score.texts), "texts",
                                  (json_int_t)score.texts, "unseen_labels", (json_int_t)score.unseen),
