@@ -14,7 +14,7 @@ if find "$outside/staged" ! -type d -o -name dyngraph | grep .; then echo "left 
 make dist
 tar -xzf "$BUILD"/dyngraph-*.tar.gz -C "$outside"
 cp -r examples/installed tests/packaging/from_cplusplus.cc "$outside"
-cd "$outside"
+cd "$outside" || exit
 
 export PKG_CONFIG_PATH=$prefix/lib/pkgconfig
 version=$(pkg-config --modversion dyngraph)

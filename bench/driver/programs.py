@@ -131,15 +131,24 @@ def dynet_python(settings: Settings) -> Program:
     return Program([python, str(BENCH / "peers/python/tagger_dynet.py")], ONE_THREAD | TUNED_HEAP)
 
 
-def ours_python(settings: Settings) -> Program:
-    python = _python_with(["numpy"], "DYNGRAPH_PYTHON")
+def _in_our_python(settings: Settings, packages: list[str], *arguments: str) -> Program:
+    python = _python_with(packages, "DYNGRAPH_PYTHON")
     _run(["make", "-s", JOBS, "-C", BENCH.parent, "python", "BUILD=build", f"PYTHON={python}"], "build the package")
     environment = ONE_THREAD | {"PYTHONPATH": f"{BUILD / 'python'}:{BENCH / 'peers/python'}"}
-    return Program([python, str(BENCH / "ours/tagger.py")], environment | (OURS_AVX2 if settings.avx2 else {}))
+    return Program([python, *arguments], environment | (OURS_AVX2 if settings.avx2 else {}))
+
+
+def ours_python(settings: Settings) -> Program:
+    return _in_our_python(settings, ["numpy"], str(BENCH / "ours/tagger.py"))
+
+
+def ours_as_dynet(settings: Settings) -> Program:
+    program = str(BENCH / "peers/python/tagger_dynet.py")
+    return _in_our_python(settings, ["numpy", "safetensors"], "-m", "dyngraph.dynet", program)
 
 
 # For the workloads that bench-ours does not run.
-OURS_PROGRAMS: dict[str, Callable[[Settings], Program]] = {"python": ours_python}
+OURS_PROGRAMS: dict[str, Callable[[Settings], Program]] = {"python": ours_python, "dyngraph.dynet": ours_as_dynet}
 
 PEERS: dict[str, Callable[[Settings], Program]] = {
     "dynet": dynet,

@@ -118,6 +118,14 @@ _TABLE = [
         {"dynet-python": "plain joint joint+hoisted", "pytorch": "plain onednn"},
         ours="python",
     ),
+    Workload(
+        "py-tagger-unchanged",
+        Kind.TRAINING,
+        "words",
+        training(corpora.tagger, 1),
+        {"dynet-python": "plain"},
+        ours="dyngraph.dynet",
+    ),
     _chain("chain-build"),
     _chain("chain"),
 ]

@@ -21,17 +21,28 @@ class Tagger:
         self.forget_bias = [float(HIDDEN <= i < 2 * HIDDEN) for i in range(4 * HIDDEN)]
         if task.load:
             self.load(task.load)
+        if task.save:
+            self.save(task.save)
+
+    def weights(self) -> dict[str, Any]:
+        named = {"hidden/w": self.hidden, "output/w": self.output}
+        for name, lstm in ("forward", self.forward), ("backward", self.backward):
+            named |= {f"{name}/{part}": weight for part, weight in zip("wub", lstm.get_parameters()[0], strict=True)}
+        return named
 
     def load(self, path: str) -> None:
         from safetensors.numpy import load_file
 
         saved = load_file(path)
         self.words.init_from_array(saved["words"])
-        self.hidden.set_value(saved["hidden/w"])
-        self.output.set_value(saved["output/w"])
-        for name, lstm in ("forward", self.forward), ("backward", self.backward):
-            for part, parameter in zip("wub", lstm.get_parameters()[0], strict=True):
-                parameter.set_value(saved[f"{name}/{part}"])
+        for name, weight in self.weights().items():
+            weight.set_value(saved[name])
+
+    def save(self, path: str) -> None:
+        from safetensors.numpy import save_file
+
+        named = {"words": self.words, **self.weights()}
+        save_file({name: weight.as_array().astype("float32") for name, weight in named.items()}, path)
 
     def hoisted(self, lstm: Any, words: list[int]) -> list[Any]:
         w, u, b = lstm.get_parameters()[0]

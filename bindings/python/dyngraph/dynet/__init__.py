@@ -1,0 +1,47 @@
+"""DyNet 2.1's Python interface, on dyngraph: `import dyngraph.dynet as dy`.
+
+`python -m dyngraph.dynet PROGRAM.py` runs a program that says `import dynet`.
+"""
+# ruff: noqa: F403
+
+import sys
+
+from . import config
+from ._cells import *
+from ._collection import *
+from ._elementwise import *
+from ._expression import Expression as Expression
+from ._graph import *
+from ._initialisers import *
+from ._inputs import *
+from ._losses import *
+from ._parameters import *
+from ._products import *
+from ._rearranging import *
+from ._reductions import *
+from ._rnn import *
+from ._softmax import *
+from ._tensor import Tensor as Tensor
+from ._trainers import *
+
+__version__ = "2.1"
+
+
+def install() -> None:
+    """From now on `import dynet` and `import dynet_config` give this layer."""
+    modules = {"dynet": sys.modules[__name__], "_dynet": sys.modules[__name__], "dynet_config": config}
+    for name, module in modules.items():
+        if sys.modules.get(name, module) is not module:
+            raise RuntimeError(f"install: another {name} has been imported already")
+    sys.modules.update(modules)
+
+
+def _public_names() -> list[str]:
+    """For `from dynet import *`, which must not bring in what the modules above import for themselves."""
+    private = tuple(f"{__name__}._{module}" for module in ("expression", "session", "settings", "shapes", "textfile"))
+    homes = {name: getattr(value, "__module__", "") for name, value in globals().items() if not name.startswith("_")}
+    ours = [name for name, home in homes.items() if home.startswith(f"{__name__}._") and home not in private]
+    return [*ours, "Expression", "np"]
+
+
+globals()["__all__"] = _public_names()

@@ -1,0 +1,208 @@
+"""The recurrent builders. Their parameters have DyNet's names and order, so that its files load."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+import dyngraph as dg
+
+from ._collection import ParameterCollection
+from ._elementwise import cmult, dropout, logistic, nobackprop, noise, tanh
+from ._expression import Expression, record
+from ._parameters import Parameters
+from ._products import affine_transform, layer_norm
+from ._rearranging import pick_range
+from ._rnn import _Memory, _RNNBuilder, _Weights
+from ._shapes import vector
+
+
+def _gate(weights: _Weights, *inputs: Expression | None) -> Expression:
+    """The last weight is the bias, and each of the others multiplies its input, if there is one."""
+    terms = [weights[-1]]
+    for weight, x in zip(weights, inputs, strict=False):
+        if x is not None:
+            terms += weight, x
+    return affine_transform(terms)
+
+
+def _blend(gate: Expression, new: Expression, old: Expression | None) -> Expression:
+    return cmult(gate, new) if old is None else cmult(gate, new) + cmult(1 - gate, old)
+
+
+class SimpleRNNBuilder(_RNNBuilder):
+    _collection_name = "simple-rnn-builder"
+
+    def _add_layer(self, inputs: int) -> list[Parameters]:
+        return self._add_gate(self._hidden_dim, inputs, self._hidden_dim)
+
+    def _layer_step(self, layer: int, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Any]:
+        return tanh(_gate(weights, x, memory[0])), None
+
+
+class GRUBuilder(_RNNBuilder):
+    """Its dropout draws anew at each step, for each layer's input and for the output."""
+
+    _collection_name = "gru-builder"
+
+    def _add_layer(self, inputs: int) -> list[Parameters]:
+        return [p for _ in range(3) for p in self._add_gate(self._hidden_dim, inputs, self._hidden_dim)]
+
+    def _drop(self, layer: int, x: Expression, h: Expression | None) -> tuple[Expression, Expression | None]:
+        return dropout(x, self._rates[0]), h
+
+    def _drop_output(self, output: Expression) -> Expression:
+        return dropout(output, self._rates[0])
+
+    def _layer_step(self, layer: int, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Any]:
+        h = memory[0]
+        reset = None if h is None else cmult(logistic(_gate(weights[3:6], x, h)), h)
+        return _blend(logistic(_gate(weights[:3], x, h)), tanh(_gate(weights[6:], x, reset)), h), None
+
+
+class CoupledLSTMBuilder(_RNNBuilder):
+    _collection_name = "lstm-builder"
+    _has_cell = True
+
+    def _peephole_columns(self) -> int:
+        return self._hidden_dim
+
+    def _add_layer(self, inputs: int) -> list[Parameters]:
+        size = self._hidden_dim
+        gates = [p for _ in range(2) for p in self._add_gate(size, inputs, size, self._peephole_columns())]
+        return gates + self._add_gate(size, inputs, size)
+
+    def _mask_sizes(self, layer: int) -> Sequence[tuple[int, float]]:
+        return [*super()._mask_sizes(layer), (self._hidden_dim, self._rates[1])]
+
+    def _peep(self, layer: int, c: Expression | None) -> Expression | None:
+        return self._masked(layer, 2, c) if c is not None and self._rates[1] else c
+
+    def _layer_step(self, layer: int, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Any]:
+        h, c = memory
+        c = _blend(logistic(_gate(weights[:4], x, h, self._peep(layer, c))), tanh(_gate(weights[8:], x, h)), c)
+        return cmult(logistic(_gate(weights[4:8], x, h, self._peep(layer, c))), tanh(c)), c
+
+
+class FastLSTMBuilder(CoupledLSTMBuilder):
+    """As in DyNet, it has peephole weights but does not use them, and applies no dropout."""
+
+    _collection_name = "fast-lstm-builder"
+
+    def _peephole_columns(self) -> int:
+        return 1
+
+    def _peep(self, layer: int, c: Expression | None) -> Expression | None:
+        return None
+
+    def _drop(self, layer: int, x: Expression, h: Expression | None) -> tuple[Expression, Expression | None]:
+        return x, h
+
+
+def _lstm(new_c: Expression, weights: _Weights, x: Expression, memory: _Memory, forget_bias: float) -> dg.Expr:
+    """One entry of the tape gives both results: it returns h, and stores c."""
+    w, u, b = weights
+    h, c = memory
+    gates = dg.affine(w.node, vector(x.node), b.node)
+    if h is None or c is None:
+        new_h, new_c.node = dg.lstm_cell(gates, None, forget_bias)
+    else:
+        new_h, new_c.node = dg.lstm_affine_cell(u.node, vector(h.node), vector(c.node), gates, forget_bias)
+    return new_h
+
+
+class VanillaLSTMBuilder(_RNNBuilder):
+    _collection_name = "vanilla-lstm-builder"
+    _has_cell = True
+
+    def __init__(
+        self,
+        layers: int,
+        input_dim: int,
+        hidden_dim: int,
+        model: ParameterCollection,
+        ln_lstm: bool = False,
+        forget_bias: float = 1.0,
+    ) -> None:
+        self._forget_bias = forget_bias
+        self._norms: list[list[Parameters]] = []
+        # DyNet keeps the gains and biases of normalisation in the enclosing collection.
+        self._norm_owner = model if ln_lstm else None
+        super().__init__(layers, input_dim, hidden_dim, model)
+        self.spec += (ln_lstm, forget_bias)
+
+    def _add_weights(self, inputs: int) -> list[Parameters]:
+        return self._add_gate(4 * self._hidden_dim, inputs, self._hidden_dim)
+
+    def _add_layer(self, inputs: int) -> list[Parameters]:
+        weights, owner, size = self._add_weights(inputs), self._norm_owner, self._hidden_dim
+        sizes = (4 * size, 4 * size, size)
+        self._norms.append([owner.add_parameters(n, value) for n in sizes for value in (1, 0)] if owner else [])
+        return weights
+
+    def _layer_weights(self, layer: int) -> _Weights:
+        return self._parameters[layer] + self._norms[layer]
+
+    def _layer_step(self, layer: int, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Any]:
+        if self._norm_owner:
+            return self._normalised_step(weights, x, memory)
+        c = Expression()
+        return record(_lstm, c, weights, x, memory, self._forget_bias), c
+
+    def _normalised_step(self, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Expression]:
+        w, u, b, gain_h, bias_h, gain_x, bias_x, gain_c, bias_c = weights
+        (h, c), size = memory, self._hidden_dim
+        gates = b + layer_norm(w * x, gain_x, bias_x)
+        if h is not None:
+            gates += layer_norm(u * h, gain_h, bias_h)
+        i, f, o, g = (pick_range(gates, start, start + size) for start in range(0, 4 * size, size))
+        new_c = cmult(logistic(i), tanh(g))
+        if c is not None:
+            new_c += cmult(logistic(f + self._forget_bias), c)
+        return cmult(logistic(o), tanh(layer_norm(new_c, gain_c, bias_c))), new_c
+
+
+LSTMBuilder = VanillaLSTMBuilder
+
+
+class CompactVanillaLSTMBuilder(VanillaLSTMBuilder):
+    _collection_name = "compact-vanilla-lstm-builder"
+
+    def __init__(self, layers: int, input_dim: int, hidden_dim: int, model: ParameterCollection) -> None:
+        super().__init__(layers, input_dim, hidden_dim, model)
+        self.spec = self.spec[:3]
+        self._weight_noise = 0.0
+
+    def set_weightnoise(self, std: float) -> None:
+        if std < 0:
+            raise ValueError(f"set_weightnoise: the deviation {std} is negative")
+        self._weight_noise = std
+
+    def _layer_step(self, layer: int, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Any]:
+        if self._weight_noise:
+            weights = [noise(weight, self._weight_noise) for weight in weights]
+        return super()._layer_step(layer, weights, x, memory)
+
+
+class SparseLSTMBuilder(VanillaLSTMBuilder):
+    """Each layer's parameters are W, U, b, and masks for W and U."""
+
+    def _add_weights(self, inputs: int) -> list[Parameters]:
+        add, rows = self._collection.add_parameters, 4 * self._hidden_dim
+        w, u = add((rows, inputs)), add((rows, self._hidden_dim))
+        masks = add(w.shape(), 1), add(u.shape(), 1)
+        return [w, u, add(rows, 0), *masks]
+
+    def _layer_weights(self, layer: int) -> _Weights:
+        w, u, b, w_mask, u_mask = self._parameters[layer]
+        return [cmult(w, nobackprop(w_mask)), cmult(u, nobackprop(u_mask)), b, *self._norms[layer]]
+
+    def set_sparsity(self, sparsity: float) -> None:
+        """Masks that fraction of all the weights, smallest first."""
+        pairs = [(layer[i], layer[3 + i]) for layer in self._parameters for i in (0, 1)]
+        sizes = np.concatenate([np.abs(weight.as_array() * mask.as_array()).ravel() for weight, mask in pairs])
+        kept = np.ones(len(sizes))
+        kept[np.argsort(sizes, kind="stable")[: int(sparsity * len(sizes))]] = 0
+        for _, mask in pairs:
+            own, kept = np.split(kept, [int(np.prod(mask.shape()))])
+            mask.set_value(own.reshape(mask.shape()))

@@ -1,0 +1,217 @@
+"""dyngraph.dynet's graph: renewing, checkpoints, inputs that change, gradients, trainers and builders."""
+
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+import dyngraph.dynet as dy
+import numpy as np
+from dyngraph.dynet._session import session
+from numpy.testing import assert_allclose
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+class WithModel(unittest.TestCase):
+    def setUp(self):
+        dy.reset_random_seed(1)
+        dy.renew_cg()
+        self.model = dy.ParameterCollection()
+        self.w = self.model.parameters_from_numpy(np.array([1.0, 2]))
+
+
+class Graph(WithModel):
+    def test_renewing_makes_expressions_stale_but_not_parameters(self):
+        x = self.w * 2
+        dy.renew_cg()
+        self.assertRaises(RuntimeError, x.value)
+        self.assertRaisesRegex(ValueError, "stale", dy.tanh, x)
+        self.assertEqual((self.w * 3).value(), [3, 6])
+
+    def test_reverting_frees_what_came_after_the_checkpoint(self):
+        base, reserved = self.w * 2, []
+        for step in range(50):
+            dy.cg_checkpoint()
+            inner = dy.sum_elems(dy.ones(10_000)) + base
+            self.assertEqual((inner + step).value(), [10_002 + step, 10_004 + step])
+            dy.cg_revert()
+            reserved.append(session.graph.context.memory().reserved_bytes)
+        self.assertLessEqual(reserved[-1], reserved[5])
+        self.assertRaises(RuntimeError, inner.value)
+        self.assertEqual(base.value(), [2, 4])
+
+    def test_setting_an_input_computes_the_graph_again(self):
+        table = self.model.lookup_parameters_from_numpy(np.array([[1.0, 1], [5, 7]]))
+        x, entry = dy.vecInput(2), table[0]
+        terms = [x, entry]
+        chosen = dy.pick(dy.esum(terms), 0)
+        terms.clear()
+        self.assertEqual(chosen.value(), 1)
+        x.set([10, 20])
+        entry.set(1)
+        chosen.set_index(1)
+        self.assertEqual(chosen.value(), 27)
+        self.assertRaises(ValueError, x.set, [1])
+
+    def test_values_survive_an_update_until_they_are_recalculated(self):
+        unread, loss = self.w * 3, dy.sum_elems(self.w)
+        loss.backward()
+        dy.SimpleSGDTrainer(self.model, 1).update()
+        self.assertEqual((loss.value(), unread.value()), (3, [3, 6]))
+        self.assertEqual(unread.value(recalculate=True), [0, 3])
+
+    def test_backward_after_an_update_says_that_it_uses_the_new_weights(self):
+        loss = dy.squared_norm(self.w)
+        loss.backward()
+        dy.SimpleSGDTrainer(self.model, 0.25).update()
+        with self.assertWarnsRegex(RuntimeWarning, "new weights"):
+            loss.backward()
+        assert_allclose(self.w.grad_as_array(), [1, 2])
+
+    def test_gradients_reach_several_collections_and_each_expression(self):
+        table = dy.ParameterCollection().lookup_parameters_from_numpy(np.array([[3.0, 4]]))
+        first, second, doubled = table[0], table[0], self.w * 2
+        (dy.dot_product(first, doubled) + dy.sum_elems(second)).backward()
+        assert_allclose(self.w.grad_as_array(), [6, 8])
+        assert_allclose(table.grad_as_array(), [[3, 5]])
+        assert_allclose([first.gradient(), second.gradient(), doubled.gradient()], [[2, 4], [1, 1], [3, 4]])
+
+    def test_a_full_backward_reaches_inputs_and_keeps_the_dropout_mask(self):
+        x = dy.inputTensor(np.ones(64))
+        dropped = dy.dropout(x, 0.5)
+        mask = dropped.npvalue()
+        dy.sum_elems(dropped).backward(full=True)
+        assert_allclose(x.gradient(), mask)
+
+
+class Trainers(WithModel):
+    def step(self, trainer, build):
+        dy.renew_cg()
+        build().backward()
+        trainer.update()
+
+    def test_gradients_are_clipped_at_five_by_default(self):
+        trainer = dy.SimpleSGDTrainer(self.model, 1)
+        self.step(trainer, lambda: dy.dot_product(self.w, dy.inputVector([30, 40])))
+        assert_allclose(self.w.as_array(), [-2, -2], 1e-6)
+
+    def test_state_and_gradients_survive_new_parameters_and_settings(self):
+        trainer = dy.MomentumSGDTrainer(self.model, 1, 0.5)
+        self.step(trainer, lambda: dy.sum_elems(self.w))
+        dy.renew_cg()
+        dy.sum_elems(self.w).backward()
+        late = self.model.add_parameters(1, init=0)
+        trainer.set_clip_threshold(-1)
+        self.step(trainer, lambda: late * 10)
+        assert_allclose(self.w.as_array(), [-1.5, -0.5])
+        assert_allclose(late.as_array(), [-10])
+
+    def test_a_trainer_keeps_to_its_sub_collection(self):
+        part = self.model.add_subcollection("part")
+        inside, frozen = part.add_parameters(2, init=1), part.add_parameters(2, init=1)
+        frozen.set_updated(False)
+        self.step(dy.SimpleSGDTrainer(part, 1), lambda: dy.sum_elems(self.w + inside + frozen))
+        assert_allclose([self.w.as_array(), inside.as_array(), frozen.as_array()], [[1, 2], [0, 0], [1, 1]])
+
+    def test_adam_forgets_its_means_at_a_restart_but_counts_on(self):
+        trainer = dy.AdamTrainer(self.model, 1, 0.5, 0.75)
+        self.step(trainer, lambda: dy.sum_elems(self.w))
+        trainer.restart()
+        self.step(trainer, lambda: dy.sum_elems(self.w))
+        assert_allclose(self.w.as_array(), np.array([0, 1]) - np.sqrt(1 - 0.75**2) / (1 - 0.5**2), 1e-5)
+
+    def test_the_cyclical_rate_runs_a_step_late(self):
+        trainer, rates = dy.CyclicalSGDTrainer(self.model, 0, 1, step_size=2), []
+        for _ in range(6):
+            rates.append(trainer.learning_rate)
+            trainer.update()
+        self.assertEqual(rates, [0, 0, 0.5, 1, 0.5, 0])
+
+    def test_a_bad_gradient_is_a_runtime_error(self):
+        with self.assertRaisesRegex(RuntimeError, "Magnitude of gradient is bad"):
+            self.step(dy.AdamTrainer(self.model), lambda: dy.sum_elems(dy.sqrt(-self.w)))
+
+
+class Builders(WithModel):
+    def test_the_lstm_has_dynets_gates_and_state_order(self):
+        builder = dy.LSTMBuilder(1, 2, 6 / 2, self.model)
+        w, u, b = (p.as_array() for p in builder.get_parameters()[0])
+        c, h = np.array([0.1, 0.2, 0.3]), np.array([-0.5, 0.4, 0.9])
+        state = builder.initial_state_from_raw_vectors([c, h]).add_input(self.w)
+        i, f, o, g = np.split(w @ [1, 2] + u @ h + b, 4)
+        c = sigmoid(f + 1) * c + sigmoid(i) * np.tanh(g)
+        assert_allclose([part.npvalue() for part in state.s()], [c, sigmoid(o) * np.tanh(c)], 1e-5)
+
+    def test_the_gru_resets_before_its_product(self):
+        builder = dy.GRUBuilder(1, 2, 2, self.model)
+        wz, uz, _, wr, ur, _, wg, ug, _ = (p.as_array() for p in builder.get_parameters()[0])
+        x, h = np.array([1.0, 2]), np.array([-0.5, 0.4])
+        z, r = sigmoid(wz @ x + uz @ h), sigmoid(wr @ x + ur @ h)
+        (output,) = builder.initial_state([dy.inputTensor(h)]).transduce([self.w])
+        assert_allclose(output.npvalue(), (1 - z) * h + z * np.tanh(wg @ x + ug @ (r * h)), 1e-5)
+
+    def test_every_builder_learns_in_both_directions_with_dropout(self):
+        for kind in ("SimpleRNN", "GRU", "VanillaLSTM", "CoupledLSTM", "CompactVanillaLSTM", "FastLSTM", "SparseLSTM"):
+            with self.subTest(kind):
+                model = dy.Model()
+                rnn, trainer = (
+                    dy.BiRNNBuilder(2, 2, 16, model, getattr(dy, f"{kind}Builder")),
+                    dy.AdamTrainer(model, 0.05),
+                )
+                output = dy.StandardSoftmaxBuilder(16, 2, model)
+                for step in range(41):
+                    rnn.set_dropout(0.1 if step < 40 else 0)
+                    dy.renew_cg()
+                    states = rnn.transduce([dy.one_hot(2, [0, 1]), dy.zeros(2, 2)])
+                    loss = dy.sum_batches(output.neg_log_softmax_batch(states[1], [1, 0]))
+                    loss.backward()
+                    trainer.update()
+                self.assertLess(loss.value(), 0.1)
+
+    def test_masks_last_for_a_graph_and_states_do_not_outlive_it(self):
+        builder = dy.LSTMBuilder(1, 32, 4, self.model)
+        builder.set_dropout(0.5)
+        start = builder.initial_state()
+        first, second = (start.add_input(dy.ones(32)).output().value() for _ in range(2))
+        dy.renew_cg()
+        self.assertEqual(first, second)
+        self.assertNotEqual(first, builder.initial_state().add_input(dy.ones(32)).output().value())
+        self.assertRaises(ValueError, start.add_input, dy.ones(32))
+
+    def test_a_class_factored_distribution_agrees_with_its_losses(self):
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "clusters")
+            path.write_text("0 a\n1 b\n0 c\n")
+            output = dy.ClassFactoredSoftmaxBuilder(2, str(path), {"a": 0, "b": 1, "c": 2}, self.model)
+        losses = np.array([output.neg_log_softmax(self.w, word).value() for word in range(3)])
+        assert_allclose(output.full_log_distribution(self.w).npvalue(), -losses, atol=1e-5)
+
+
+class Programs(unittest.TestCase):
+    def run_program(self, text, *flags):
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "program.py").write_text(text)
+            command = [sys.executable, "-m", "dyngraph.dynet", f"{folder}/program.py", *flags]
+            return subprocess.run(command, capture_output=True, text=True, check=False)
+
+    def test_flags_and_dynet_config_give_the_same_seed(self):
+        program = "from dynet import *\nprint(Model().add_parameters(2).value(), random_normal(2).value())"
+        flagged = self.run_program(program, "--dynet-mem", "512", "--dynet_seed=7")
+        configured = self.run_program("import dynet_config\ndynet_config.set(random_seed=7)\n" + program)
+        self.assertEqual((flagged.returncode, flagged.stderr), (0, ""))
+        self.assertEqual(flagged.stdout, configured.stdout)
+
+    def test_what_is_unsupported_names_itself(self):
+        self.assertIn("--dynet-viz is not", self.run_program("import dynet\ndynet.renew_cg()", "--dynet-viz").stderr)
+
+    def test_a_star_import_brings_only_dynets_names(self):
+        self.assertLessEqual({"tanh", "Model", "LSTMBuilder", "Expression", "Tensor"}, set(dy.__all__))
+        self.assertFalse({"session", "op", "math", "vector", "Path", "record", "config"} & set(dy.__all__))
+
+
+if __name__ == "__main__":
+    unittest.main()
