@@ -35,6 +35,12 @@ static bool check_request(dg_pass *pass, size_t seed_count) {
     if (!is_loss && seed_count != (size_t)dg_extent_count(&loss->shape))
         return dg_queue_fail(queue, DG_ERROR_SHAPE, "backward: the seed has %zu values, but %s is %s",
                              seed_count, loss->op->name, DG_EXTENT_TEXT(&loss->shape));
+    const dg_param *missed = dg_parameter_without_gradient(pass->graph);
+    if (missed)
+        return dg_queue_fail(queue, DG_ERROR_VERSION,
+                             "backward: parameter \"%s\" was used through an expression from when it was "
+                             "frozen; clear the graph",
+                             missed->name);
     if (loss->flags & DG_NODE_GRADIENTS_OFF)
         return dg_queue_fail(queue, DG_ERROR_ARGUMENT, "backward: the loss was built with gradients off");
     return true;

@@ -54,6 +54,7 @@ void dg_param_set_frozen(dg_param *param, bool frozen) {
     param->frozen = frozen;
     /* Nodes that were built while it was frozen would give it only part of its gradient. */
     param->changed_at = dg_context_tick(param->model->queue.context);
+    if (!frozen) param->thawed_at = param->changed_at;
 }
 
 size_t dg_model_set_frozen(dg_model *model, const char *collection, bool frozen) {

@@ -75,7 +75,8 @@ typedef struct dg_slot {
     dg_param *param;
     dg_node *node;
     struct dg_slot *next, *next_in_bucket;
-    /* During a backward pass. Other uses add to node->gradient, which is scratch. */
+    bool missed_gradient; /* See dg_parameter_without_gradient. */
+                          /* During a backward pass. Other uses add to node->gradient, which is scratch. */
     bool in_pass;
     struct dg_slot *next_in_pass;
     dg_deferred_rows products; /* `other` is x. */
@@ -150,6 +151,9 @@ dg_note *dg_pool_note(dg_node *node, dg_note **list);
 
 /* The parameter's node; NULL, with the error recorded, if it cannot be used in this graph. */
 dg_node *dg_parameter_node(dg_graph *graph, dg_param *param, const char *user);
+/* A parameter that is no longer frozen, but that nodes have since taken for a constant; NULL if there is
+ * none. */
+const dg_param *dg_parameter_without_gradient(dg_graph *graph);
 /* Lets go of the parameters of freed models, or of all. No node may be left. */
 void dg_release_slots(dg_graph *graph, bool all);
 

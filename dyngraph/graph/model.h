@@ -22,6 +22,7 @@ struct dg_param {
     dg_weight_format format;
     /* If not 0, this and the parameters after it, so many in all, are one table to DyNet. */
     int32_t series;
+    uint64_t thawed_at;
     uint64_t changed_at; /* By the context's clock; UINT64_MAX once the model is freed. */
 };
 

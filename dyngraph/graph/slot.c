@@ -26,12 +26,35 @@ static dg_slot *take_spare(dg_graph *graph) {
     return slot;
 }
 
+/* Whether a node took the parameter for a constant after it was unfrozen, through an expression kept from
+ * before. */
+static bool was_used_as_frozen(const dg_slot *slot) {
+    for (const dg_pool *pool = slot->header.graph->pools; pool; pool = pool->next)
+        for (uint64_t i = 0; i < pool->count; i++) {
+            const dg_node *node = pool->nodes[i];
+            if (node->built_at < slot->param->thawed_at || node->flags & DG_NODE_GRADIENTS_OFF) continue;
+            for (uint32_t j = 0; j < node->arg_count; j++)
+                if (node->args[j] == slot->node) return true;
+        }
+    return false;
+}
+
 /* Nodes inherit the need for a gradient, so none is computed on the way to a frozen parameter. */
 static inline dg_node *follow_freezing(dg_slot *slot) {
     dg_node *node = slot->node;
-    if (__builtin_expect(slot->param->frozen == ((node->flags & DG_NODE_NEEDS_GRADIENT) != 0), 0))
+    if (__builtin_expect(slot->param->frozen == ((node->flags & DG_NODE_NEEDS_GRADIENT) != 0), 0)) {
+        slot->missed_gradient = !slot->param->frozen && was_used_as_frozen(slot);
         node->flags ^= DG_NODE_NEEDS_GRADIENT;
+    }
     return node;
+}
+
+const dg_param *dg_parameter_without_gradient(dg_graph *graph) {
+    for (dg_slot *slot = graph->slots; slot; slot = slot->next) {
+        follow_freezing(slot);
+        if (slot->missed_gradient) return slot->param;
+    }
+    return NULL;
 }
 
 __attribute__((noinline)) static dg_node *new_slot(dg_graph *graph, dg_param *param, const char *user) {
@@ -75,6 +98,7 @@ dg_expr dg_parameter(dg_graph *graph, dg_param *param) {
 void dg_release_slots(dg_graph *graph, bool all) {
     for (dg_slot **link = &graph->slots; *link;) {
         dg_slot *slot = *link;
+        slot->missed_gradient = false;
         if (!all && slot->param->model->weights) {
             follow_freezing(slot);
             link = &slot->next;

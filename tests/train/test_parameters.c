@@ -116,12 +116,28 @@ START_TEST(nothing_is_computed_on_the_way_to_frozen_parameters) {
     ASSERT_GRADIENT(lower, 0);
     ASSERT_GRADIENT(table, 0);
 
+    dg_graph_clear(graph);
     dg_expr built_frozen = chain(table, lower, upper);
     dg_param_set_frozen(table, false);
     ck_assert_int_eq(dg_backward(built_frozen, gradients()), DG_ERROR_VERSION);
     ASSERT_OK(dg_backward(chain(table, lower, upper), gradients()));
     ASSERT_GRADIENT(table, 15);
     ASSERT_GRADIENT(lower, 0);
+}
+END_TEST
+
+START_TEST(an_expression_kept_across_unfreezing_never_loses_its_gradient_in_silence) {
+    dg_param *p = add_param("p", DG_SHAPE(1), FLOATS(3));
+    dg_param_set_frozen(p, true);
+    dg_expr kept = dg_parameter(graph, p);
+    dg_param_set_frozen(p, false);
+    dg_expr loss = dg_relu(kept);
+    if (_i) loss = dg_add(loss, dg_parameter(graph, p));
+    dg_backward(loss, gradients());
+    ASSERT_ERROR(DG_ERROR_VERSION, "\"p\"", "frozen");
+    dg_graph_clear(graph);
+    ASSERT_OK(dg_backward(dg_relu(kept), gradients()));
+    ASSERT_GRADIENT(p, 1);
 }
 END_TEST
 
@@ -167,6 +183,8 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, collections_nest_and_hold_whole_path_components);
     tcase_add_test(tests, a_path_that_is_too_long_fails_only_within_itself);
     tcase_add_test(tests, nothing_is_computed_on_the_way_to_frozen_parameters);
+    tcase_add_loop_test(tests, an_expression_kept_across_unfreezing_never_loses_its_gradient_in_silence, 0,
+                        2);
     tcase_add_test(tests, a_frozen_parameter_neither_steps_nor_decays_nor_counts_towards_clipping);
     tcase_add_test(tests, a_detached_lookup_is_a_constant);
     tcase_add_test(tests, a_tied_layer_adds_to_its_tables_gradient);

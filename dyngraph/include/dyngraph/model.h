@@ -74,8 +74,9 @@ DG_API void dg_model_end_collection(dg_model *model);
 DG_API bool dg_param_is_in(const dg_param *param, const char *collection);
 
 /* A frozen parameter is a constant: it gets no gradient, nothing is computed for one, and trainers leave it
- * alone. A change makes a new version; an expression of the parameter that is kept across it must be taken
- * again, or its graph cleared. The second call returns how many parameters the collection holds. */
+ * alone. A change makes a new version; nodes computed while it was frozen stay constants. After unfreezing,
+ * take its expression again or clear the graph, or backward fails. The second call returns how many
+ * parameters the collection holds. */
 DG_API void dg_param_set_frozen(dg_param *param, bool frozen);
 DG_API size_t dg_model_set_frozen(dg_model *model, const char *collection, bool frozen);
 DG_API bool dg_param_is_frozen(const dg_param *param);
