@@ -68,6 +68,33 @@ void dg_learn_from_refusal(dg_streamer *streamer) {
     streamer->appetite.caution = fmin(streamer->appetite.caution * MORE_CAUTION, MOST_CAUTION);
 }
 
+static double room_left(const dg_streamer *streamer) {
+    dg_arena_stats memory = dg_arena_get_stats(streamer->decoder.graph->queue.context->arena);
+    return memory.limit ? (double)memory.limit - (double)(memory.reserved - memory.cached) : INFINITY;
+}
+
+size_t dg_most_together(const dg_streamer *streamer) {
+    const dg_search_options *options = &streamer->decoder.options;
+    int32_t most = options->max_together < streamer->stream->look_ahead ? options->max_together
+                                                                        : streamer->stream->look_ahead;
+    return (size_t)(most < INT32_MAX / options->beam ? most : INT32_MAX / options->beam);
+}
+
+void dg_size_search(dg_streamer *streamer) {
+    /* The vocabulary is not known yet. It matters only as the most candidates that a row can have. */
+    enum { SHARE = 4, PLACES_PER_RUNNING = 4 };
+    const dg_search_options *options = &streamer->decoder.options;
+    size_t places = (size_t)streamer->stream->look_ahead, most = dg_most_together(streamer);
+    double allowed = room_left(streamer) / SHARE;
+    while (places > 1 && dg_search_history_bytes(options, places, most, options->beam + 1, 0) > allowed)
+        if (most == 1 || places > PLACES_PER_RUNNING * most)
+            places /= 2;
+        else
+            most /= 2;
+    streamer->places = places;
+    streamer->most_running = most;
+}
+
 /* What a set of sources is expected to take, besides what it has. */
 typedef struct {
     double room, lasting, rows, joining_tokens;
@@ -83,9 +110,7 @@ static void reserve_steps(const dg_streamer *streamer, reservation *r, const dg_
 }
 
 static reservation reserve_running(const dg_streamer *streamer) {
-    dg_arena_stats memory = dg_arena_get_stats(streamer->decoder.graph->queue.context->arena);
-    reservation r = {.room = memory.limit ? (double)memory.limit - (double)(memory.reserved - memory.cached)
-                                          : INFINITY};
+    reservation r = {.room = room_left(streamer)};
     /* Blocks that a cache has freed serve its next positions. */
     for (size_t i = 0; i < streamer->model->cache_count; i++) {
         const dg_cache *cache = streamer->model->caches[i];
@@ -117,7 +142,8 @@ static bool reserve(const dg_streamer *streamer, reservation *r, const dg_source
 static size_t next_waiting(const dg_streamer *streamer, const dg_source *like) {
     size_t best = streamer->read;
     int32_t least = INT32_MAX;
-    for (size_t index = streamer->answered; index < streamer->read; index++) {
+    for (size_t index = streamer->answered;
+         index < streamer->read && index < streamer->answered + streamer->places; index++) {
         const dg_entry *entry = dg_entry_of(streamer, index);
         if (entry->stage != DG_WAITING) continue;
         if (!like) return index;

@@ -56,16 +56,20 @@ static bool answer_stopped(dg_streamer *streamer) {
 }
 
 /* Empties the history, so the results that wait in it are to be found again. Nothing may be running. */
-static bool begin_afresh(dg_streamer *streamer) {
+static bool begin_afresh(dg_streamer *streamer, bool for_one) {
     dg_decoder *decoder = &streamer->decoder;
     for (size_t index = streamer->answered; index < streamer->read; index++)
         if (dg_entry_of(streamer, index)->valid) dg_entry_of(streamer, index)->stage = DG_WAITING;
     dg_decoder_forget(decoder);
-    streamer->search =
-        dg_search_allocate(decoder->graph, decoder->history, (size_t)streamer->stream->look_ahead,
-                           streamer->most_running, &decoder->options);
-    if (streamer->search) streamer->search->recycles = true;
-    return streamer->search != NULL;
+    streamer->places = streamer->most_running = 1;
+    if (!for_one) dg_size_search(streamer);
+    streamer->most_joining = streamer->most_running;
+    dg_search *search = dg_search_allocate(decoder->graph, decoder->history, streamer->places,
+                                           streamer->most_running, &decoder->options);
+    if (search) search->recycles = true;
+    streamer->search = search ? search : &streamer->no_search;
+    streamer->narrowed = for_one || !search;
+    return search != NULL;
 }
 
 /* Takes a refusal of memory out of the graph; false for any other failure. */
@@ -102,13 +106,23 @@ static bool deliver(dg_streamer *streamer) {
     return true;
 }
 
+/* With nothing running, makes the search that suits the oldest source. */
+static bool prepare(dg_streamer *streamer) {
+    if (streamer->search->rows.count > 0 || streamer->answered == streamer->read) return true;
+    streamer->alone = dg_entry_of(streamer, streamer->answered)->needs_all;
+    return !(streamer->alone || streamer->narrowed) || begin_afresh(streamer, streamer->alone);
+}
+
 static bool admit(dg_streamer *streamer) {
-    for (size_t count; !streamer->cancelled && (count = dg_choose_joining(streamer));) {
+    dg_error refusal;
+    if (!prepare(streamer)) {
+        if (!take_refusal(streamer, &refusal)) return false;
+        refused_alone(streamer, streamer->answered, &refusal);
+        return true;
+    }
+    for (size_t count; (count = dg_choose_joining(streamer));) {
         size_t first = streamer->joining_indices[0], running = dg_stream_running(streamer);
-        streamer->alone = dg_entry_of(streamer, first)->needs_all;
-        if (streamer->alone && !begin_afresh(streamer)) return false;
         if (dg_stream_join(streamer, count)) continue;
-        dg_error refusal;
         if (!take_refusal(streamer, &refusal)) return false;
         dg_stream_fall_back(streamer, running);
         for (size_t i = 0; i < count; i++)
@@ -141,7 +155,7 @@ static bool step(dg_streamer *streamer) {
 }
 
 static bool open_queue(dg_streamer *streamer, dg_pool *queue) {
-    size_t places = (size_t)streamer->stream->look_ahead, most = streamer->most_running;
+    size_t places = (size_t)streamer->stream->look_ahead, most = dg_most_together(streamer);
     streamer->entries =
         dg_pool_alloc(queue, places * sizeof(dg_entry) + most * (sizeof(dg_source) + sizeof(size_t)));
     if (!streamer->entries) return false;
@@ -187,16 +201,14 @@ static void empty_caches(const dg_stream_model *model) {
     }
 }
 
-static size_t smallest(int32_t a, int32_t b, int32_t c) {
-    int32_t least = a < b ? a : b;
-    return (size_t)(least < c ? least : c);
-}
-
 dg_status dg_search_stream(dg_graph *graph, const dg_stream_model *model, const dg_stream *stream,
                            const dg_search_options *options, dg_error *error) {
     dg_streamer streamer = {.decoder = {.graph = graph, .model = &streamer.stepping},
                             .model = model,
                             .stream = stream,
+                            .search = &streamer.no_search,
+                            .places = 1,
+                            .narrowed = true,
                             .appetite = {.caution = 1}};
     dg_decoder *decoder = &streamer.decoder;
     dg_status status = dg_search_check_options(options, 0, &decoder->options, error);
@@ -204,15 +216,13 @@ dg_status dg_search_stream(dg_graph *graph, const dg_stream_model *model, const 
         return status;
     streamer.stepping =
         *DG_SEARCH_MODEL(.closure = model->closure, .state_count = model->state_count, .step = model->step);
-    streamer.most_running = streamer.most_joining =
-        smallest(decoder->options.max_together, stream->look_ahead, INT32_MAX / decoder->options.beam);
     empty_caches(model);
     dg_pool *queue = dg_decoder_enter(decoder) ? dg_graph_pool(graph, "search-queue") : NULL;
     if (queue) {
         uint32_t flags[] = {decoder->encoder->node_flags, decoder->step->node_flags};
         dg_pool_set_transient(decoder->encoder, true);
         dg_pool_set_transient(decoder->step, true);
-        if (open_queue(&streamer, queue) && begin_afresh(&streamer)) run(&streamer);
+        if (open_queue(&streamer, queue)) run(&streamer);
         decoder->encoder->node_flags = flags[0];
         decoder->step->node_flags = flags[1];
         dg_pool_clear(queue);

@@ -32,9 +32,12 @@ typedef struct {
     dg_search_model stepping; /* The model as the decoder takes it. */
     const dg_stream_model *model;
     const dg_stream *stream;
-    dg_search *search;
-    dg_entry *entries; /* Source i is at i % look_ahead, here and in the search. */
-    size_t read, answered, most_running;
+    dg_entry *entries; /* Source i is at i % look_ahead. */
+    size_t read, answered;
+    /* Sized to the budget: only the first `places` unanswered sources can run, `most_running` at a time. */
+    dg_search *search, no_search;
+    size_t places, most_running;
+    bool narrowed; /* It is smaller than the budget would allow. */
     bool input_ended, cancelled;
     /* The sources that are about to join. */
     dg_source *joining;
@@ -45,11 +48,11 @@ typedef struct {
 } dg_streamer;
 
 static inline size_t dg_place_of(const dg_streamer *streamer, size_t index) {
-    return index % (size_t)streamer->stream->look_ahead;
+    return index % streamer->places;
 }
 
 static inline dg_entry *dg_entry_of(const dg_streamer *streamer, size_t index) {
-    return &streamer->entries[dg_place_of(streamer, index)];
+    return &streamer->entries[index % (size_t)streamer->stream->look_ahead];
 }
 
 /* The most steps that a source can take. */
@@ -60,6 +63,10 @@ static inline double dg_most_steps(const dg_source *source) {
 
 /* admission.c */
 
+/* The most sources that the options let run at once. */
+size_t dg_most_together(const dg_streamer *streamer);
+/* Sets `places` and `most_running` so that the search's own arrays leave most of the budget free. */
+void dg_size_search(dg_streamer *streamer);
 /* Lists the sources that are to join now, as DG_JOINING, and returns their number. */
 size_t dg_choose_joining(dg_streamer *streamer);
 /* The bytes of the caches' positions. */

@@ -99,10 +99,8 @@ static bool weigh_source(dg_streamer *streamer, size_t index, demand *need) {
 
     double steps = dg_most_steps(source), kept = need->lasting;
     int32_t vocabulary = (int32_t)shape.dims[0];
-    need->lasting = dg_search_history_bytes(&decoder->options, (size_t)streamer->stream->look_ahead,
-                                            streamer->most_running, vocabulary, steps);
-    need->joining += kept + dg_search_history_bytes(&decoder->options, (size_t)streamer->stream->look_ahead,
-                                                    streamer->most_running, vocabulary, 0);
+    need->lasting = dg_search_history_bytes(&decoder->options, 1, 1, vocabulary, steps);
+    need->joining += kept + dg_search_history_bytes(&decoder->options, 1, 1, vocabulary, 0);
     for (size_t i = 0; i < streamer->model->state_count; i++)
         if (decoder->state[i].pool)
             need->lasting += 2.0 * (double)dg_shape_count(dg_expr_shape(decoder->state[i])) * sizeof(float);

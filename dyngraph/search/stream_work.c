@@ -137,7 +137,7 @@ void dg_stream_fall_back(dg_streamer *streamer, size_t sources) {
 static void note_stops(dg_streamer *streamer, const int32_t *places, int64_t rows) {
     for (int64_t row = 0; row < rows; row++) {
         const dg_search_source *source = &streamer->search->sources[places[row]];
-        dg_entry *entry = &streamer->entries[places[row]];
+        dg_entry *entry = dg_entry_of(streamer, source->index);
         if (source->row_count > 0 || entry->stage == DG_STOPPED) continue;
         entry->stage = DG_STOPPED;
         dg_learn_from_stop(streamer, source);

@@ -179,6 +179,22 @@ START_TEST(targets_are_scored_and_bad_sources_fail_alone) {
 }
 END_TEST
 
+START_TEST(a_wide_beam_gets_fewer_places_or_a_limit_that_suffices) {
+    const dg_search_options *options = OPTIONS(.beam = 300, .max_together = 32);
+    for (int i = 0; i < 2; i++) sources[i].max_length = 1 + 3 * i;
+    toy_stream(&network, sources, 2, 256, options, &alone);
+    toy_allow(40 * KIB);
+    toy_stream(&network, sources, 2, 256, options, &together);
+    assert_mentions(together.to[0].error.message, "source 1 needs ");
+    toy_allow(200 * KIB);
+    toy_stream(&network, sources, 2, 256, options, &together);
+    ck_assert_uint_gt(together.to[1].needed_bytes, 0);
+    dg_context_set_memory_limit(toy_context, together.to[1].needed_bytes, NULL);
+    toy_stream(&network, sources, 2, 256, options, &together);
+    for (int i = 0; i < 2; i++) toy_assert_same(&alone.to[i], &together.to[i]);
+}
+END_TEST
+
 static dg_expr wide_step(void *closure, dg_graph *graph, dg_pool *pool, const dg_search_rows *rows,
                          dg_expr *state) {
     (void)pool, (void)state;
@@ -228,6 +244,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, every_budget_gives_each_source_its_answer_or_a_refusal_and_its_tokens_once);
     tcase_add_test(tests, a_cancelled_source_ends_with_the_tokens_that_were_told);
     tcase_add_loop_test(tests, an_over_long_source_is_told_a_limit_that_suffices_and_spares_the_others, 0, 3);
+    tcase_add_test(tests, a_wide_beam_gets_fewer_places_or_a_limit_that_suffices);
     tcase_add_test(tests, measuring_a_source_leaves_the_callers_pending_nodes_alone);
     return "search stream";
 }

@@ -104,8 +104,7 @@ typedef struct {
     const int32_t *sources; /* Its source among those begun together, as dg_attention takes it. Ascending. */
     const int32_t *parents; /* The row of the previous step that it continues; at step 0, its source. */
     /* How many tokens, prompt included, come before its previous token. In a stream the rows are at different
-     * times: use this, as `step` only counts the steps run; and `sources` is index % look_ahead, in any
-     * order. */
+     * times: use this, as `step` only counts steps, and `sources` only tells the running sources apart. */
     const int32_t *positions;
 } dg_search_rows;
 
