@@ -19,8 +19,8 @@ static void *next_address(dg_arena *arena, size_t bytes) {
     if (arena->guarded.first < 2 * RANGE || bytes > RANGE) return NULL;
     if (arena->guarded.passed + bytes > RANGE) arena->guarded.passed = 0;
     arena->guarded.passed += bytes;
-    return (void *)(arena->guarded.first - RANGE -
-                    arena->guarded.passed); // NOLINT(performance-no-int-to-ptr)
+    uintptr_t address = arena->guarded.first - RANGE - arena->guarded.passed;
+    return (void *)address; // NOLINT(performance-no-int-to-ptr)
 }
 
 static char *map_forbidden(dg_arena *arena, size_t bytes) {
