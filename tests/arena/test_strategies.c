@@ -4,6 +4,7 @@
 #include "tests/arena/fixture.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include <unistd.h>
 
@@ -26,6 +27,10 @@ static void end(void) {
     dg_arena_free(arena);
 }
 
+static int usual_or_quick(int usual, int quick) {
+    return getenv("DYNGRAPH_TEST_QUICK") ? quick : usual;
+}
+
 static bool uses(const char *strategy) {
     return strcmp(dg_arena_pool_get_stats(pool).strategy, strategy) == 0;
 }
@@ -40,14 +45,16 @@ START_TEST(blocks_are_aligned_and_disjoint) {
     unsigned char *blocks[COUNT];
     size_t sizes[COUNT];
     uint64_t seed = 1;
-    for (int round = 0; round < 3; round++) {
+    for (int round = 0; round < usual_or_quick(3, 1); round++) {
         for (int i = 0; i < COUNT; i++) {
-            sizes[i] = random_below(&seed, (size_t)1 << random_below(&seed, 19));
+            sizes[i] = random_below(&seed, (size_t)1 << random_below(&seed, (size_t)usual_or_quick(19, 13)));
             blocks[i] = must_alloc(pool, i % 2 ? DG_VALUES : DG_RECORDS, sizes[i]);
-            ck_assert_uint_eq((uintptr_t)blocks[i] % (i % 2 ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT), 0);
+            if ((uintptr_t)blocks[i] % (i % 2 ? DG_VALUE_ALIGNMENT : DG_RECORD_ALIGNMENT))
+                ck_abort_msg("block %d is misaligned", i);
             memset(blocks[i], i, sizes[i]);
         }
-        for (int i = 0; i < COUNT; i++) ck_assert(holds_only(blocks[i], sizes[i], (unsigned char)i));
+        for (int i = 0; i < COUNT; i++)
+            if (!holds_only(blocks[i], sizes[i], (unsigned char)i)) ck_abort_msg("block %d changed", i);
         dg_arena_pool_clear(pool);
     }
 }
@@ -111,7 +118,8 @@ START_TEST(a_pool_that_is_freed_and_trimmed_leaves_nothing) {
     begin(_i, (dg_arena_options){0});
     size_t before = dg_arena_get_stats(arena).reserved;
     dg_arena_pool *other = pool_of(_i, "other");
-    for (size_t bytes = 1; bytes < 8 * MIB; bytes *= 3) memset(must_alloc(other, DG_VALUES, bytes), 1, bytes);
+    for (size_t bytes = 1; bytes < (size_t)usual_or_quick(8192, 512) * KIB; bytes *= 3)
+        memset(must_alloc(other, DG_VALUES, bytes), 1, bytes);
     dg_arena_pool_free(other);
     dg_arena_trim(arena);
     ck_assert_uint_eq(dg_arena_get_stats(arena).reserved, before);
@@ -136,7 +144,7 @@ START_TEST(clearing_one_pool_spares_another_and_reserves_no_more) {
     dg_arena_pool *other = pool_of(_i, "other");
     unsigned char *kept = memset(must_alloc(other, DG_VALUES, 999), 7, 999);
     size_t after_second = 0;
-    for (int round = 1; round <= 1000; round++) {
+    for (int round = 1; round <= usual_or_quick(1000, 10); round++) {
         for (int i = 0; i < 40; i++) memset(must_alloc(pool, DG_VALUES, 700), 1, 700);
         dg_arena_pool_clear(pool);
         if (round == 2) after_second = dg_arena_get_stats(arena).reserved;
@@ -151,7 +159,7 @@ START_TEST(released_blocks_are_reused_and_nothing_grows) {
     begin(_i, (dg_arena_options){.region_bytes = 4 * KIB});
     void *older = must_alloc(pool, DG_VALUES, 100), *newer = must_alloc(pool, DG_VALUES, 100);
     size_t reserved = 0;
-    for (int round = 0; round < 200; round++) {
+    for (int round = 0; round < usual_or_quick(200, 30); round++) {
         dg_arena_release(pool, older, 100);
         dg_arena_release(pool, newer, 100);
         ck_assert_uint_eq(dg_arena_pool_get_stats(pool).live, 0);
@@ -170,14 +178,15 @@ START_TEST(shrinking_frees_idle_chunks_and_spares_live_blocks) {
     unsigned char *blocks[COUNT] = {0};
     size_t sizes[COUNT];
     uint64_t seed = 2;
-    for (int step = 0; step < 6000 + COUNT; step++) {
-        size_t i = step < 6000 ? random_below(&seed, COUNT) : (size_t)step - 6000;
+    int steps = usual_or_quick(6000, 600);
+    for (int step = 0; step < steps + COUNT; step++) {
+        size_t i = step < steps ? random_below(&seed, COUNT) : (size_t)(step - steps);
         if (blocks[i]) {
             if (!holds_only(blocks[i], sizes[i], (unsigned char)(i % 255)))
                 ck_abort_msg("block %zu changed", i);
             dg_arena_release(pool, blocks[i], sizes[i]);
             blocks[i] = NULL;
-        } else if (step < 6000) {
+        } else if (step < steps) {
             sizes[i] = (1 + random_below(&seed, 40)) << random_below(&seed, 10);
             blocks[i] = memset(must_alloc(pool, DG_VALUES, sizes[i]), (int)(i % 255), sizes[i]);
         }
@@ -203,7 +212,8 @@ START_TEST(blocks_that_cannot_be_listed_stay_until_the_clear) {
     for (int i = 0; i < COUNT; i += 2) dg_arena_release(pool, blocks[i], 64);
     dg_arena_pool_shrink(pool);
     ck_assert_uint_ge(dg_arena_pool_get_stats(pool).live, live - COUNT / 8 * 64);
-    for (int i = 1; i < COUNT; i += 2) ck_assert(holds_only(blocks[i], 64, 7));
+    for (int i = 1; i < COUNT; i += 2)
+        if (!holds_only(blocks[i], 64, 7)) ck_abort_msg("block %d changed", i);
 }
 END_TEST
 
