@@ -119,7 +119,7 @@ _TABLE = [
         ours="python",
     ),
     Workload(
-        "py-tagger-unchanged",
+        "py-dynet",
         Kind.TRAINING,
         "words",
         training(corpora.tagger, 1),

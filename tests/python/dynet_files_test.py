@@ -1,5 +1,6 @@
 """dyngraph.dynet reads and writes DyNet's text files."""
 
+import pickle
 import tempfile
 import unittest
 from pathlib import Path
@@ -62,6 +63,10 @@ class Files(unittest.TestCase):
         names = [self.part.add_parameters(1, name=name).name() for name in ("w", "", "")]
         self.assertEqual(names, ["/part/w_1", "/part/_0", "/part/_1"])
         self.assertRaises(RuntimeError, self.part.add_parameters, 1, name="a_b")
+
+    def test_every_function_can_be_pickled_into_a_spec(self):
+        functions = [getattr(dy, name) for name in dy.__all__ if name != "np"]
+        self.assertEqual(pickle.loads(pickle.dumps(functions)), functions)
 
     def test_save_and_load_rebuild_builders(self):
         rnn = dy.BiRNNBuilder(2, 2, 4, self.model, dy.GRUBuilder)

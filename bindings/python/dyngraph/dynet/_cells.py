@@ -33,6 +33,9 @@ def _blend(gate: Expression, new: Expression, old: Expression | None) -> Express
 class SimpleRNNBuilder(_RNNBuilder):
     _collection_name = "simple-rnn-builder"
 
+    def set_dropouts(self, d: float, d_h: float) -> None:  # DyNet names the second rate differently here.
+        super().set_dropouts(d, d_h)
+
     def _add_layer(self, inputs: int) -> list[Parameters]:
         return self._add_gate(self._hidden_dim, inputs, self._hidden_dim)
 

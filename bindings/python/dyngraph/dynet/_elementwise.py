@@ -9,14 +9,16 @@ from ._expression import Expression, divide, list_op, nodes_of, op, power, recor
 from ._shapes import alike, at_least, at_one_rank, lined_up, trimmed, vector
 
 
-def _unary(function: Callable[[dg.Expr], dg.Expr]) -> Callable[[Expression], Expression]:
+def _unary(function: Callable[[dg.Expr], dg.Expr], name: str = "") -> Callable[[Expression], Expression]:
+    """Programs pickle their activation functions, which needs the right name."""
+
     def build(x: Expression) -> dg.Expr:
         return function(x.node)
 
     def call(x: Expression) -> Expression:
         return record(build, x)
 
-    call.__name__ = call.__qualname__ = build.__name__ = function.__name__
+    call.__name__ = call.__qualname__ = build.__name__ = name or function.__name__
     return call
 
 
@@ -35,9 +37,9 @@ exp = _unary(dg.exp)
 lgamma = _unary(dg.lgamma)
 log = _unary(dg.log)
 log_sigmoid = _unary(dg.log_sigmoid)
-logistic = _unary(dg.sigmoid)
-nobackprop = _unary(dg.detach)
-rectify = _unary(dg.relu)
+logistic = _unary(dg.sigmoid, "logistic")
+nobackprop = _unary(dg.detach, "nobackprop")
+rectify = _unary(dg.relu, "rectify")
 selu = _unary(dg.selu)
 sin = _unary(dg.sin)
 sinh = _unary(dg.sinh)
