@@ -230,6 +230,7 @@ const dg_error *dg_model_error(const dg_model *model) {
 
 void dg_model_clear_error(dg_model *model) {
     model->error = (dg_error){DG_OK, ""};
+    model->failures = 0;
 }
 
 size_t dg_model_count(const dg_model *model) {

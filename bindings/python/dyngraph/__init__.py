@@ -11,6 +11,7 @@ from ._core import Linear as Linear
 from ._core import Model as Model
 from ._core import Parameter as Parameter
 from ._core import Pool as Pool
+from ._core import Pretrained as Pretrained
 from ._core import Softmax as Softmax
 from ._core import State as State
 from ._core import Trainer as Trainer
@@ -28,6 +29,7 @@ from ._helpers import gradient_check as gradient_check
 from ._helpers import no_gradients as no_gradients
 from ._helpers import transfer as transfer
 from ._timeline import Timeline as Timeline
+from ._types import Answer as Answer
 from ._types import ArgumentError as ArgumentError
 from ._types import BusyError as BusyError
 from ._types import DeviceError as DeviceError

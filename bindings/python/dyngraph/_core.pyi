@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 from typing_extensions import Unpack
 
-from ._types import MemoryStats, PoolStats, ProfileRow, Rows, SearchResult
+from ._types import Answer, MemoryStats, PoolStats, ProfileRow, Rows, SearchResult
 
 class _DLPack(Protocol):
     def __dlpack__(self) -> Any: ...
@@ -351,3 +351,21 @@ def search(
     /,
     **options: Unpack[_SearchOptions],
 ) -> list[SearchResult]: ...
+
+class _PretrainedOptions(_SearchOptions, total=False):
+    source_prefix: str
+    target_prefix: str
+    max_input: int
+
+@final
+class Pretrained:
+    def __new__(
+        cls, folder: _Path, context: Context | None = None, *, weights: Literal["f32", "bf16", "int8"] = "f32"
+    ) -> Pretrained: ...
+    @property
+    def architecture(self) -> str: ...
+    def decode(self, lines: Sequence[str], /, **options: Unpack[_PretrainedOptions]) -> list[Answer]: ...
+    def score(
+        self, sources: Sequence[str], targets: Sequence[str], /, **options: Unpack[_PretrainedOptions]
+    ) -> list[Answer]: ...
+    def tokenise(self, text: str, /) -> list[int]: ...

@@ -112,3 +112,11 @@ class SearchResult(NamedTuple):
     hypotheses: list[Hypothesis]
     error: Error | None
     needed_bytes: int
+
+
+class Answer(NamedTuple):
+    """A pretrained model's answer to one line: the text of each hypothesis, the search, and the line's tokens."""
+
+    texts: list[str]
+    search: SearchResult
+    input_tokens: list[int]

@@ -188,6 +188,7 @@ def attention(
     lengths: _Indices | None = None,
     bias: _Operand | None = None,
     causal: bool = False,
+    relative: bool = False,
 ) -> Expr: ...
 
 __all__ = [

@@ -40,32 +40,22 @@ dg_expr py_transpose(dg_expr x, py_indices axes) {
                                                                          : DG_NONE;
 }
 
-static int64_t common_batch(dg_expr a, dg_expr b, dg_expr c, dg_expr d) {
-    int64_t batches[] = {dg_expr_shape(a).batch, dg_expr_shape(b).batch, dg_expr_shape(c).batch,
-                         dg_expr_shape(d).batch};
-    return Py_MAX(Py_MAX(batches[0], batches[1]), Py_MAX(batches[2], batches[3]));
-}
-
 dg_expr py_crf_log_partition(dg_expr emissions, dg_expr transitions, dg_expr start, dg_expr end,
                              py_indices lengths) {
-    if (!has_length(lengths, common_batch(emissions, transitions, start, end), emissions,
-                    "crf_log_partition: lengths"))
+    if (!has_length(lengths, dg_expr_shape(emissions).batch, emissions, "crf_log_partition: lengths"))
         return DG_NONE;
     return dg_crf_log_partition(emissions, transitions, start, end, lengths.items);
 }
 
 dg_expr py_crf_loss(dg_expr emissions, dg_expr transitions, const int32_t *labels, int64_t count,
                     dg_expr start, dg_expr end, py_indices lengths) {
-    if (!has_length(lengths, common_batch(emissions, transitions, start, end), emissions,
-                    "crf_loss: lengths"))
-        return DG_NONE;
+    if (!has_length(lengths, dg_expr_shape(emissions).batch, emissions, "crf_loss: lengths")) return DG_NONE;
     return dg_crf_loss(emissions, transitions, start, end, lengths.items, labels, count);
 }
 
 dg_expr py_crf_viterbi(dg_expr emissions, dg_expr transitions, dg_expr start, dg_expr end,
                        py_indices lengths) {
-    if (!has_length(lengths, common_batch(emissions, transitions, start, end), emissions,
-                    "crf_viterbi: lengths"))
+    if (!has_length(lengths, dg_expr_shape(emissions).batch, emissions, "crf_viterbi: lengths"))
         return DG_NONE;
     return dg_crf_viterbi(emissions, transitions, start, end, lengths.items);
 }
@@ -83,12 +73,13 @@ dg_lstm_state py_tree_lstm_cell(dg_expr gates, const dg_expr *forgets, size_t fo
 }
 
 dg_expr py_attention(dg_expr query, dg_expr keys, dg_expr values, float scale, int64_t heads,
-                     py_indices sources, py_indices lengths, dg_expr bias, bool causal) {
-    int64_t batch = sources.items ? dg_expr_shape(query).batch : common_batch(query, keys, values, bias);
+                     py_indices sources, py_indices lengths, dg_expr bias, bool causal, bool relative) {
+    int64_t batch = dg_expr_shape(query).batch;
     if (!has_length(sources, batch, query, "attention: sources") ||
         !has_length(lengths, batch, query, "attention: lengths"))
         return DG_NONE;
     return dg_attention(query, keys, values,
                         DG_ATTENTION_OPTIONS(.scale = scale, .heads = heads, .sources = sources.items,
-                                             .lengths = lengths.items, .bias = bias, .causal = causal));
+                                             .lengths = lengths.items, .bias = bias, .causal = causal,
+                                             .relative = relative));
 }

@@ -98,6 +98,8 @@ static bool take_seed(py_call *call, py_expr *self, PyObject *object, py_array *
     if (dg_shape_count(shape) != shape.batch)
         return py_fail(DG_ERROR_SHAPE,
                        "backward: a loss has one value an example; anything else needs a seed");
+    /* First, so that the budget refuses an absurd batch. */
+    if (!run(self->graph) || !py_finish(self->graph, dg_forward(&self->expr, 1))) return false;
     float *ones = py_call_alloc(call, (size_t)shape.batch, sizeof *ones);
     for (int64_t i = 0; ones && i < shape.batch; i++) ones[i] = 1;
     *seed = (py_array){.values = ones, .count = (size_t)shape.batch};

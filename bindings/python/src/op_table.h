@@ -160,5 +160,5 @@ OP(lstm_gates, "The first step of lstm_cell: the activated gates.", EXPR(gates),
 OP(lstm_memory, "The second step of lstm_cell: the next c.", OPTIONAL_EXPR(c), EXPR(activated))
 OP(lstm_output, "The third step of lstm_cell: the next h, from the next c.", EXPR(c), EXPR(activated))
 
-ADAPTED(attention, "softmax(scale * keys . query + bias) . values. For each example of the query, `sources` says which example of the keys it reads, and `lengths` how many positions.", EXPR(query), EXPR(keys), EXPR(values), REAL_OR(scale, 1.0), INT64_OR(heads, 1), INDICES_OR_NONE(sources), INDICES_OR_NONE(lengths), EXPR_OR_NONE(bias), FLAG_OR_FALSE(causal))
+ADAPTED(attention, "softmax(scale * keys . query + bias) . values. For each example of the query, `sources` says which example of the keys it reads, and `lengths` how many positions.", EXPR(query), EXPR(keys), EXPR(values), REAL_OR(scale, 1.0), INT64_OR(heads, 1), INDICES_OR_NONE(sources), INDICES_OR_NONE(lengths), EXPR_OR_NONE(bias), FLAG_OR_FALSE(causal), FLAG_OR_FALSE(relative))
 /* clang-format on */

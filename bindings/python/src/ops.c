@@ -2,7 +2,7 @@
  * checks the line against the C declaration. */
 #include "adapters.h"
 
-enum { MAX_ARGUMENTS = 9 };
+enum { MAX_ARGUMENTS = 10 };
 
 typedef enum {
     KIND_GRAPH,
@@ -190,9 +190,9 @@ static dg_lstm_state two_results(dg_lstm_state results) {
 
 /* EACH(F, arguments...) is F(index, kind, name, text, number, required) for each. */
 #define EACH(F, ...)                                                                                         \
-    TENTH(__VA_ARGS__, EACH_9, EACH_8, EACH_7, EACH_6, EACH_5, EACH_4, EACH_3, EACH_2, EACH_1, )             \
+    ELEVENTH(__VA_ARGS__, EACH_10, EACH_9, EACH_8, EACH_7, EACH_6, EACH_5, EACH_4, EACH_3, EACH_2, EACH_1, ) \
     (F, 0, __VA_ARGS__)
-#define TENTH(a, b, c, d, e, f, g, h, i, tenth, ...) tenth
+#define ELEVENTH(a, b, c, d, e, f, g, h, i, j, eleventh, ...) eleventh
 #define SPREAD(...) __VA_ARGS__
 #define APPLY(F, ...) F(__VA_ARGS__)
 #define EACH_1(F, i, a) APPLY(F, i, SPREAD a)
@@ -204,6 +204,7 @@ static dg_lstm_state two_results(dg_lstm_state results) {
 #define EACH_7(F, i, a, ...) EACH_1(F, i, a) EACH_6(F, (i) + 1, __VA_ARGS__)
 #define EACH_8(F, i, a, ...) EACH_1(F, i, a) EACH_7(F, (i) + 1, __VA_ARGS__)
 #define EACH_9(F, i, a, ...) EACH_1(F, i, a) EACH_8(F, (i) + 1, __VA_ARGS__)
+#define EACH_10(F, i, a, ...) EACH_1(F, i, a) EACH_9(F, (i) + 1, __VA_ARGS__)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): these are pieces of lists and sums. */
 #define AS_PASSED(i, kind, name, text, number, required) PASS_##kind(arguments[i])

@@ -1,7 +1,7 @@
 /* Beam search over Python functions. The library owns the loop, and lends the graph to each callback. */
 #include "search.h"
 
-static PyObject *integer_list(const int32_t *numbers, int64_t count) {
+PyObject *py_integer_list(const int32_t *numbers, int64_t count) {
     PyObject *list = PyList_New(0);
     for (int64_t i = 0; list && i < count; i++) list = py_append(list, PyLong_FromLong(numbers[i]));
     return list;
@@ -11,11 +11,12 @@ static PyObject *hypothesis_of(const dg_hypothesis *hypothesis) {
     PyObject *scores = PyList_New(0);
     for (int32_t i = 0; scores && i < hypothesis->length; i++)
         scores = py_append(scores, PyFloat_FromDouble(hypothesis->token_scores[i]));
-    return PY_RECORD("Hypothesis", "(NNddO)", integer_list(hypothesis->tokens, hypothesis->length), scores,
+    return PY_RECORD("Hypothesis", "(NNddO)", py_integer_list(hypothesis->tokens, hypothesis->length), scores,
                      hypothesis->score, hypothesis->raw_score, hypothesis->cut_off ? Py_True : Py_False);
 }
 
-static PyObject *result_of(const dg_search_result *result) {
+PyObject *py_search_result(const void *pointer) {
+    const dg_search_result *result = pointer;
     PyObject *hypotheses = PyList_New(0);
     for (size_t i = 0; hypotheses && i < result->count; i++)
         hypotheses = py_append(hypotheses, hypothesis_of(&result->hypotheses[i]));
@@ -25,11 +26,10 @@ static PyObject *result_of(const dg_search_result *result) {
                      result->needed_bytes);
 }
 
-bool py_search_receive(void *closure, size_t source, const dg_search_result *result) {
-    py_search *search = closure;
+bool py_search_collect(py_search *search, PyObject *(*convert)(const void *), const void *result) {
     py_enter_callback(search->graph);
     bool failed = search->graph->exception != NULL;
-    if (!failed && PyErr_CheckSignals() == 0) search->results = py_append(search->results, result_of(result));
+    if (!failed && PyErr_CheckSignals() == 0) search->results = py_append(search->results, convert(result));
     return py_leave_callback(search->graph) && !failed;
 }
 
@@ -135,9 +135,9 @@ static dg_status start(void *closure, dg_graph *graph, dg_pool *encoder, size_t 
 
 static PyObject *call_step(const python_model *model, const dg_search_rows *rows, const dg_expr *state) {
     PyObject *described =
-        PY_RECORD("Rows", "(iNNNN)", rows->step, integer_list(rows->tokens, rows->count),
-                  integer_list(rows->sources, rows->count), integer_list(rows->parents, rows->count),
-                  integer_list(rows->positions, rows->count));
+        PY_RECORD("Rows", "(iNNNN)", rows->step, py_integer_list(rows->tokens, rows->count),
+                  py_integer_list(rows->sources, rows->count), py_integer_list(rows->parents, rows->count),
+                  py_integer_list(rows->positions, rows->count));
     PyObject *exprs = described ? py_expr_list(model->search.graph, state, model->state_count) : NULL;
     PyObject *result = exprs ? PyObject_CallFunctionObjArgs(model->step, described, exprs, NULL) : NULL;
     Py_XDECREF(described);
@@ -162,7 +162,7 @@ static dg_expr step(void *closure, dg_graph *graph, dg_pool *pool, const dg_sear
 /* Measuring what a refused source would need calls back too, and the library drops a failure there. */
 static bool receive(void *closure, size_t source, const dg_search_result *result) {
     python_model *model = closure;
-    return !model->exception && py_search_receive(&model->search, source, result);
+    return !model->exception && py_search_collect(&model->search, py_search_result, result);
 }
 
 static bool fits_sources(const int32_t *array, size_t count, size_t sources, const char *name) {

@@ -21,7 +21,10 @@ typedef struct {
 /* Reserves the graph for this thread, claims it and releases the GIL; and the reverse, giving the results. */
 bool py_search_begin(py_search *search, py_graph *graph);
 PyObject *py_search_finish(py_search *search, dg_status status, const dg_error *error);
-/* A dg_search_receiver, whose closure is the search. */
-bool py_search_receive(void *closure, size_t source, const dg_search_result *result);
+/* For receivers: adds what `convert` makes of `result` to the results. False if the search is to end. */
+bool py_search_collect(py_search *search, PyObject *(*convert)(const void *), const void *result);
+/* Of a dg_search_result. */
+PyObject *py_search_result(const void *pointer);
+PyObject *py_integer_list(const int32_t *numbers, int64_t count);
 
 #endif

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Installs the Python package twice, each time in a fresh environment outside the checkout. A wheel, which reuses the
+# checkout's objects, gets all the tests. An install from git, which compiles everything, runs the manual's examples.
+checkout=$PWD
+outside=$(mktemp -d)
+trap 'rm -rf "$outside"' EXIT
+export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_QUIET=1 PYTHONDONTWRITEBYTECODE=1
+unset PYTHONPATH
+
+install_in() {
+    python3 -m venv --without-pip "$outside/$1"
+    "$VENV/bin/pip" --python "$outside/$1/bin/python" install --no-compile "$2"
+}
+
+run_tests() {
+    (cd "$outside" && "$outside/$1/bin/python" -m unittest discover -s "$checkout/tests/python" -p '*_test.py' "${@:2}")
+}
+
+"$VENV/bin/pip" wheel --no-deps --wheel-dir "$WORK" .
+install_in wheel "$WORK"/dyngraph-*.whl
+run_tests wheel
+
+echo "Comparing the stubs with the extension"
+packages=$(echo "$outside"/wheel/lib/python*/site-packages)
+mkdir "$outside/alone" && ln -s "$packages/dyngraph" "$outside/alone/"
+(cd "$outside/alone" && "$VENV/bin/python" -m mypy.stubtest --concise dyngraph._core dyngraph.ops)
+
+# Without the optimiser, since the point here is that the commit holds all that the build needs.
+BUILD=build CFLAGS=-O0 install_in git "git+file://$checkout"
+run_tests git -k test_the_manual_runs

@@ -1,0 +1,55 @@
+"""The package against the C header, its stubs and its manual."""
+
+import inspect
+import os
+import re
+import runpy
+import tempfile
+import unittest
+from pathlib import Path
+
+from support import run_python
+
+import dyngraph as dg
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+class Interface(unittest.TestCase):
+    def test_every_public_op_is_there(self):
+        header = (ROOT / "dyngraph/include/dyngraph/ops.h").read_text()
+        declared = set(re.findall(r"DG_API [^(]*\bdg_(\w+)\(", header))
+        self.assertGreater(len(declared), 100)
+        # An array can be changed or resized at any time, so none is ever borrowed.
+        missing = {name for name in declared if not callable(getattr(dg, name, None))} - {"input_borrowed"}
+        self.assertFalse(missing, "add a line to bindings/python/src/op_table.h")
+
+    def test_the_stub_of_the_ops_is_up_to_date(self):
+        stub = runpy.run_path(str(ROOT / "bindings/python/tools/op_stubs.py"))["stub"]()
+        self.assertTrue((Path(dg.__file__).parent / "ops.pyi").read_text() == stub, "run make python-stubs")
+
+    def test_everything_public_has_a_docstring(self):
+        for name, value in vars(dg).items():
+            if name.startswith("_"):
+                continue
+            self.assertTrue(value.__doc__, name)
+            for member, attribute in vars(value).items() if inspect.isclass(value) else ():
+                self.assertTrue(member.startswith("_") or attribute.__doc__, f"{name}.{member}")
+
+    def test_importing_prints_nothing_and_reserves_nothing(self):
+        with tempfile.TemporaryDirectory() as folder:
+            # Any context would create its trace.
+            script = f"import os, sys; os.environ['DYNGRAPH_TRACE'] = {folder + '/trace'!r}; import dyngraph; "
+            done = run_python("-c", script + "assert 'numpy' not in sys.modules")
+            self.assertEqual((done.returncode, done.stdout, done.stderr, os.listdir(folder)), (0, "", "", []))
+            run_python("-c", script + "dyngraph.Graph()")
+            self.assertEqual(os.listdir(folder), ["trace"])
+
+    def test_the_manual_runs(self):
+        blocks = re.findall(r"^```python\n(.*?)^```", (ROOT / "docs/python.md").read_text(), re.DOTALL | re.MULTILINE)
+        self.assertGreater(len(blocks), 5)
+        with tempfile.TemporaryDirectory() as folder:
+            runpy.run_path(str(ROOT / "tests/pretrained/tiny.py"))["write_models"](Path(folder))
+            Path(folder, "t5").rename(Path(folder, "t5-small"))
+            done = run_python("-c", f"import os; os.chdir({folder!r})\n" + "\n".join(blocks))
+        self.assertEqual(done.returncode, 0, done.stderr)

@@ -1,0 +1,47 @@
+"""Tiny pretrained models give Python the answers that were recorded from transformers."""
+
+import json
+import runpy
+import tempfile
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import dyngraph as dg
+
+FIXTURES = Path(__file__).resolve().parents[1] / "pretrained"
+LINE = "the cat sat on the mat"
+
+
+class Pretrained(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        with tempfile.TemporaryDirectory() as folder:
+            runpy.run_path(str(FIXTURES / "tiny.py"))["write_models"](Path(folder))
+            cls.model = dg.Pretrained(Path(folder) / "t5", dg.Context(memory_limit=8 << 20))
+
+    def test_decoding_and_scoring(self):
+        recorded = json.loads((FIXTURES / "recorded/tiny.json").read_text())["answers"][0][0]
+        (answer,) = self.model.decode([LINE], beam=1, max_length=10)
+        self.assertEqual(answer.input_tokens, recorded["input_tokens"])
+        self.assertEqual(answer.texts, [recorded["hypotheses"][0]["text"]])
+        self.assertAlmostEqual(answer.search.hypotheses[0].raw_score, recorded["hypotheses"][0]["raw_score"], places=3)
+        (scored,) = self.model.score([LINE], ["the dog"])
+        self.assertEqual(scored.search.hypotheses[0].tokens[:-1], self.model.tokenise("the dog"))
+
+    def test_options_and_threads(self):
+        expected = self.model.decode([LINE], beam=3, nbest=2, target_prefix="dog")
+        self.assertEqual([text[:3] for text in expected[0].texts], ["dog", "dog"])
+        options = {"beam": 3, "nbest": 2, "target_prefix": "dog", "source_prefix": LINE[:4]}
+        with ThreadPoolExecutor(2) as threads:
+            answers = list(threads.map(lambda _: self.model.decode([LINE[4:]], **options), range(8)))
+        self.assertEqual(answers, [expected] * 8)
+
+    def test_errors(self):
+        long, short = self.model.decode([LINE, "cat"], max_input=4)
+        self.assertIsInstance(long.search.error, dg.Error)
+        self.assertTrue(short.texts)
+        self.assertRaises(TypeError, self.model.decode, LINE)
+        self.assertRaises(ValueError, self.model.decode, ["a\0b"])
+        self.assertRaises(ValueError, self.model.score, [LINE], [])
+        self.assertRaises(dg.FileError, dg.Pretrained, "/no/such/folder")

@@ -1,0 +1,101 @@
+"""Models, layers, trainers, files and custom ops."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from support import GraphCase
+
+import dyngraph as dg
+
+
+class Models(GraphCase):
+    def test_a_failure_to_add_is_forgotten(self):
+        weight = self.model.add("a/w", (2, 2), "identity")
+        self.assertRaisesRegex(ValueError, "a/w", dg.Linear, self.model, "a", 2, 2)
+        self.assertRaisesRegex(ValueError, "empty", self.model.add, "empty", (0,))
+        self.assertRaisesRegex(ValueError, "name", self.model.add, "", 2)
+        self.assertRaisesRegex(ValueError, "glorot", self.model.add, "b", 2, "glorious")
+        self.model.add("c", 2, "constant", scale=3).set_row(1, 4)
+        self.assertEqual(self.model["c"].value().tolist(), [3, 4])
+        self.assertEqual({self.model["a/w"]}, {weight})
+        self.assertEqual(weight.row(1).tolist(), [0, 1])
+        self.assertRaises(KeyError, self.model.__getitem__, "d")
+
+    def test_files(self):
+        weight = self.model.add("w", (3, 2))
+        original = weight.value()
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "model.safetensors"
+            self.model.save(path, {"note": "naïve"})
+            weight.set_value(original * 0)
+            self.model.load(path)
+            self.assertEqual([dg.read_metadata(path, key) for key in ("note", "other")], ["naïve", None])
+            self.assertRaises(TypeError, self.model.save, path, {"note": 1})
+            path.write_bytes(path.read_bytes()[:-1])
+            self.assertRaises(dg.FormatError, self.model.load, path)
+        np.testing.assert_array_equal(weight.value(), original)
+
+    def test_updates_follow_the_gradient(self):
+        weight = self.model.add("w", 2, "constant")
+        trainer = dg.Trainer(self.model, "sgd", 0.25)
+        stale = self.input([1, 1]) + weight
+        dg.dot(self.input([1, 2]), weight).backward(trainer.gradients)
+        self.assertEqual(trainer.gradients[weight].tolist(), [1, 2])
+        trainer.update()
+        self.assertEqual(trainer.step(dg.dot(self.input([1, 2]), weight)), 1.75)
+        self.assertEqual((weight.value().tolist(), trainer.steps), ([0.5, 0], 2))
+        self.assertRaises(dg.VersionError, stale.value)
+
+    def test_averages(self):
+        weight, average = self.model.add("w", 1, "constant"), dg.Average(self.model)
+        average.add()
+        weight.set_value([3])
+        average.add()
+        average.swap()
+        self.assertEqual(weight.value(), 2)
+
+    def test_layers_have_the_right_gradients(self):
+        table = self.model.add_table("words", (5, 4))
+        both = dg.BiRNN(self.model, "both", 4, 2, kind="gru")
+        deep = dg.RNN(self.model, "deep", 4, 4, layers=2)
+        tree = dg.TreeLSTM(self.model, "tree", 4, 4)
+        output = dg.Softmax(self.model, "output", 4, 5, classes=[0, 0, 1, 1, 1])
+
+        def loss(graph):
+            outputs, _ = both([dg.lookup(graph, table, word) for word in (1, 2, 3)])
+            outputs, last = deep(outputs, deep.start(graph, 0.2))
+            root = tree(None, [tree(x) for x in outputs])
+            return output.loss(root.output + deep.step(dg.State(last.h, last.c), outputs[0]).output, 3)
+
+        dg.gradient_check(self.model, loss, samples=3)
+
+    def test_a_state_is_kept_across_a_clear(self):
+        rnn, x = dg.RNN(self.model, "rnn", 2, 3), self.input([1, 2])
+        expected = rnn([x, x])[0][1].value()
+        with self.graph.pool():
+            state = rnn.step(None, x).keep(self.graph.pool("state"))
+        self.assert_value(rnn.step(state, x).output, expected)
+
+
+class CustomOps(GraphCase):
+    def cube_loss(self, factor):
+        weight = self.model.add(f"w{factor}", 3)
+
+        def backward(gradient, y, x):
+            return [gradient * factor * x**2]
+
+        return lambda graph: dg.sum_elements(dg.custom(graph, lambda x: x**3, backward, [weight], 3))
+
+    def test_the_checker_tells_a_right_gradient_from_a_wrong_one(self):
+        dg.gradient_check(self.model, self.cube_loss(3))
+        self.assertRaisesRegex(dg.NumericError, '"w2"', dg.gradient_check, self.model, self.cube_loss(2))
+
+    def test_a_callbacks_exception_reaches_the_caller_and_the_work_can_be_retried(self):
+        answers = [np.ones((2, 1)), np.ones(2), "text"]
+        y = dg.custom(self.graph, lambda x: answers.pop() if len(answers) < 4 else 0, None, [], 1, batch=2)
+        self.assertRaisesRegex(TypeError, "argument", y.value)
+        y = dg.custom(self.graph, lambda x: answers.pop(), None, [self.input([[1], [2]], batched=True)], 1)
+        self.assertRaisesRegex(TypeError, "real numbers", y.value)
+        self.assertRaisesRegex(dg.ShapeError, r"\[2, 1\], not \[2\]", y.value)
+        self.assert_value(y, [[1], [1]])
