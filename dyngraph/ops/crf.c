@@ -188,7 +188,8 @@ dg_expr dg_crf_viterbi(dg_expr emissions, dg_expr transitions, dg_expr start, dg
     bool had_gradients = dg_graph_set_gradients(graph, false);
     dg_expr inside = c.lengths ? within_lengths(&c) : DG_NONE;
     dg_expr from_one = dg_cumsum(dg_constant(graph, DG_SHAPE(c.labels), 1), 0);
-    dg_expr numbers = dg_matmul(best_path(&c, inside), from_one);
+    /* Not a product, since TF32 would round the numbers past 2,048. */
+    dg_expr numbers = dg_sum_axis(dg_multiply(best_path(&c, inside), from_one), -1);
     if (inside.pool) numbers = dg_keep_if(numbers, dg_reshape(inside, DG_SHAPE(c.positions)));
     dg_graph_set_gradients(graph, had_gradients);
     return dg_composed(&c.op, dg_scale_shift(numbers, 1, -1));

@@ -184,6 +184,21 @@ START_TEST(products_round_to_tf32_only_on_request) {
 }
 END_TEST
 
+START_TEST(tf32_does_not_round_a_label) {
+    enum { LABELS = 2049 };
+    dg_context *context = dg_context_new(DG_CONTEXT_OPTIONS(.device = "cuda", .allow_tf32 = true), NULL);
+    dg_graph *graph = dg_graph_new(context, NULL);
+    dg_expr emissions = dg_reshape(dg_one_hot(graph, LABELS, &(int32_t){LABELS - 1}, 1), DG_SHAPE(1, LABELS));
+    dg_expr transitions = dg_constant(graph, DG_SHAPE(LABELS, LABELS), 0);
+    float label;
+    ck_assert_int_eq(dg_read(dg_crf_viterbi(emissions, transitions, DG_NONE, DG_NONE, NULL), &label, 1),
+                     DG_OK);
+    ck_assert_float_eq(label, LABELS - 1);
+    dg_graph_free(graph);
+    dg_context_free(context);
+}
+END_TEST
+
 START_TEST(the_host_faults_on_device_memory) {
     char message[100];
     const dg_backend *cuda = dg_cuda_backend(NULL);
@@ -204,6 +219,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, each_reason_for_having_no_gpu_is_named);
     tcase_add_test(tests, two_devices_take_turns_on_a_thread_that_opened_neither);
     tcase_add_loop_test(tests, products_round_to_tf32_only_on_request, 0, 2);
+    tcase_add_test(tests, tf32_does_not_round_a_label);
     tcase_add_test_raise_signal(tests, the_host_faults_on_device_memory, SIGSEGV);
     return "cuda on the stand-in";
 }
