@@ -3,6 +3,8 @@
  * algorithm of every kind. */
 #include "cuda/scatter.h"
 
+#include <cfloat>
+
 namespace dg {
 namespace {
 
@@ -71,6 +73,26 @@ static void store(Job &job, dg_rows rows, Planes from) {
     Rows to = job.rows(rows, from.count);
     each_element(job, from.count, from.size(),
                  [=] __device__(int64_t i, int64_t j) { to[i][j] = from.at(i, j); });
+}
+
+/* Whether all of the window that gives value j of result i is -inf. */
+static __device__ bool is_masked(const dg_windows &w, const Planes &images, int64_t i, int64_t j) {
+    int64_t window = j / w.channels, top = window / w.columns * w.row_stride;
+    int64_t left = window % w.columns * w.column_stride;
+    for (int64_t row = top; row < top + w.window_height; row++)
+        for (int64_t column = left; column < left + w.window_width; column++)
+            if (images.at(i, (row * w.width + column) * w.channels + j % w.channels) != -INFINITY)
+                return false;
+    return true;
+}
+
+/* cuDNN's search starts from the lowest finite float, which it then gives for a window of -inf. */
+static void store_largest(Job &job, dg_windows w, dg_rows rows, Planes from, Planes images) {
+    Rows to = job.rows(rows, from.count);
+    each_element(job, from.count, from.size(), [=] __device__(int64_t i, int64_t j) {
+        float largest = from.at(i, j);
+        to[i][j] = largest == -FLT_MAX && is_masked(w, images, i, j) ? -INFINITY : largest;
+    });
 }
 
 /* With one row, it holds all the images. */
@@ -243,7 +265,7 @@ void pool(dg_call *call, const dg_windows *windows, dg_rows y_rows, dg_rows x_ro
         job.check(cudnnPoolingForward(dnn, pooling.handle, &ONE, images.handle, x.data, &ZERO, results.handle,
                                       y.data),
                   "pooling");
-    store(job, y_rows, y);
+    store_largest(job, *windows, y_rows, y, x);
 }
 
 void pool_gradient(dg_call *call, const dg_windows *windows, dg_rows dx_rows, dg_rows dy_rows, dg_rows x_rows,

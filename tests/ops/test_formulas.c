@@ -1,6 +1,7 @@
 /* The rarer ops against values worked out by hand or by brute force, at their edges too. */
 #include "tests/support/fixture.h"
 
+#include <float.h>
 #include <math.h>
 
 #define TENSOR(shape, ...) dg_input(graph, shape, FLOATS(__VA_ARGS__))
@@ -137,6 +138,9 @@ START_TEST(windows_slide_as_documented) {
     ASSERT_VALUE(dg_conv2d(image, dg_reshape(w, DG_SHAPE(1, 2, 2, 1)), DG_NONE, 2, 1, true), 1234, 2040, 5600,
                  6000);
     ASSERT_VALUE(dg_max_pool2d(dg_negate(image), 3, 3, 2, 5, true), -1, -3);
+    dg_expr masked =
+        dg_reshape(VECTOR(MASKED, 1, MASKED, MASKED, MASKED, MASKED, -FLT_MAX, MASKED), DG_SHAPE(1, 4, 2));
+    ASSERT_VALUE(dg_max_pool2d(masked, 1, 2, 1, 2, false), MASKED, 1, -FLT_MAX, MASKED);
     ASSERT_VALUE(dg_sum_pool(x, 0, 2, 1), 4, 6, 8, 10);
     ASSERT_VALUE(dg_circular_convolution(VECTOR(1, 10, 100), VECTOR(1, 2, 3)), 231, 312, 123);
     ASSERT_VALUE(dg_circular_correlation(VECTOR(1, 10, 100), VECTOR(1, 2, 3)), 321, 132, 213);

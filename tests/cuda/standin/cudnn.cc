@@ -3,6 +3,7 @@
 #include "tests/cuda/standin/machine.h"
 
 #include <array>
+#include <cfloat>
 #include <cudnn.h>
 #include <vector>
 
@@ -329,8 +330,11 @@ cudnnStatus_t cudnnPoolingForward(cudnnHandle_t handle, cudnnPoolingDescriptor_t
     if (!gives(in, window, in.c, out)) return reject("a pooling's descriptors do not agree");
     const float *values = static_cast<const float *>(x);
     return run(handle, alpha, beta, floats(y, out), {floats(x, in)}, [=](Sums &sums) {
-        for (size_t i = 0; i < sums.size(); i++)
-            sums[i] = values[largest(values, in, window, out, int64_t(i))];
+        for (size_t i = 0; i < sums.size(); i++) {
+            float value = values[largest(values, in, window, out, int64_t(i))];
+            sums[i] =
+                value < -FLT_MAX ? -FLT_MAX : value; /* As users of cuDNN report; its manual is silent. */
+        }
     });
 }
 
