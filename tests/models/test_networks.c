@@ -57,7 +57,7 @@ static void add_network(int kind) {
                              .hidden = 3,
                              .layers = kind == PARSER ? 2 : 1};
     if (kind < PARSER)
-        tagger = tagger_network_add(model, &(tagger_sizes){encoder, 4, 3, kind == TAGGER_JOINED});
+        tagger = tagger_network_add(model, &(tagger_sizes){encoder, 4, 3, kind == TAGGER_JOINED, false});
     if (kind == PARSER) parser = parser_network_add(model, &(parser_sizes){encoder, 4, 3, 3});
     if (kind == TREE) tree = tree_network_add(model, &(tree_sizes){5, 4, 3, 3});
     if (kind == LM) lm = lm_network_add(model, &(lm_sizes){5, 4, 3, 0});
