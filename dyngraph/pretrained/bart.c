@@ -42,7 +42,7 @@ static void compute_sinusoids(transformer_stack *stack, const transformer *net, 
     if (stack->positions || !is_ok(saved->error)) return;
     int64_t width = net->width, sines = (width + 1) / 2;
     float *table = malloc((size_t)(net->max_positions * width) * sizeof *table);
-    if (!check_memory(table != NULL, saved->error) || !table) return;
+    if (!check_memory(table != NULL, saved->error)) return;
     for (int64_t column = 0; column < width; column++) {
         double period = pow(10000, 2 * (double)(column % sines) / (double)width);
         for (int32_t position = 0; position < net->max_positions; position++)

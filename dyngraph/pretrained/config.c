@@ -16,11 +16,6 @@ bool fail_first(dg_error *error, dg_status status, const char *format, ...) {
     return false;
 }
 
-bool check_memory(bool stored, dg_error *error) {
-    if (!stored && is_ok(error)) out_of_memory(error);
-    return stored;
-}
-
 bool find_in_folder(const char *folder, const char *name, char path[PATH_MAX]) {
     size_t length = strlen(folder);
     const char *separator = length && folder[length - 1] == '/' ? "" : "/";

@@ -25,7 +25,10 @@ static inline bool is_ok(const dg_error *error) {
 bool fail_first(dg_error *error, dg_status status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 /* Gives `stored`, and if it is false keeps a failure of memory. */
-bool check_memory(bool stored, dg_error *error);
+static inline bool check_memory(bool stored, dg_error *error) {
+    if (!stored && is_ok(error)) out_of_memory(error);
+    return stored;
+}
 
 /* Fills `path`, and tells whether anything is there. */
 bool find_in_folder(const char *folder, const char *name, char path[PATH_MAX]);

@@ -82,7 +82,7 @@ static void search_lines(decoding *run, dg_graph *graph) {
     dg_search_options search = search_options(&run->rules.options);
     run->look_ahead = search.max_together > LOOK_AHEAD / 2 ? 2 * (size_t)search.max_together : LOOK_AHEAD;
     run->waiting = calloc(run->look_ahead, sizeof *run->waiting);
-    if (!check_memory(run->waiting != NULL, &run->failure) || !run->waiting) return;
+    if (!check_memory(run->waiting != NULL, &run->failure)) return;
     const dg_stream *stream = DG_STREAM(.closure = run, .read = read_source, .receive = receive_result,
                                         .look_ahead = (int32_t)run->look_ahead);
     transformer_search(&run->rules.model->net, graph, stream, &search, &run->failure);

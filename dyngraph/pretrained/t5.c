@@ -57,7 +57,7 @@ static dg_param *load_distance_bias(checkpoint *saved, const t5_sizes *sizes, bo
             buckets = encoder ? sizes->buckets / 2 : sizes->buckets;
     int64_t entries = centre + sizes->max_distance + 1;
     float *table = learned ? malloc((size_t)(sizes->heads * entries) * sizeof *table) : NULL;
-    if (!check_memory(table != NULL, saved->error) || !table) return NULL;
+    if (!check_memory(table != NULL, saved->error)) return NULL;
     for (int32_t entry = 0; entry < entries; entry++) {
         int64_t bucket = bucket_of(abs(entry - centre), buckets, sizes->max_distance) +
                          (encoder && entry > centre ? buckets : 0);

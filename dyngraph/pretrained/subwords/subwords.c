@@ -80,7 +80,7 @@ json_t *tokeniser_model(const tokeniser_files *files, const char *type) {
 void read_pieces(vocabulary *pieces, json_t *ids, const config *file) {
     size_t count = json_object_size(ids);
     const char **by_id = (const char **)calloc(count + 1, sizeof *by_id), *piece;
-    if (!check_memory(by_id != NULL, file->error) || !by_id) return;
+    if (!check_memory(by_id != NULL, file->error)) return;
     if (!count) config_fail(file, "it has no vocabulary");
     json_t *value;
     json_object_foreach(ids, piece, value) {
@@ -97,7 +97,7 @@ void read_pieces(vocabulary *pieces, json_t *ids, const config *file) {
 
 subwords *subwords_open(const subword_scheme *scheme, const char *folder, dg_error *error) {
     subwords *words = calloc(1, sizeof *words);
-    if (!check_memory(words != NULL, error) || !words) return NULL;
+    if (!check_memory(words != NULL, error)) return NULL;
     *words = (subwords){
         .scheme = scheme, .state = calloc(1, scheme->state_size), .first_mark = -1, .last_mark = -1};
     check_memory(words->state != NULL, error);

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     const unigram *state;
     id_array *tokens;
+    size_t first; /* Where this text's tokens begin. */
 } encoding;
 
 static void release(void *opaque) {
@@ -88,16 +89,38 @@ static void load_t5(subwords *words, const tokeniser_files *files) {
         fail_first(files->error, DG_ERROR_FORMAT, "%s: the vocabulary lacks </s>", files->folder);
 }
 
+/* Whether the first is the longer, and the two spell the same in either order. */
+static bool can_swap(span longer, span shorter) {
+    if (longer.length <= shorter.length) return false;
+    size_t rest = longer.length - shorter.length;
+    return memcmp(longer.start, shorter.start, shorter.length) == 0 &&
+           memcmp(longer.start, longer.start + shorter.length, rest) == 0 &&
+           memcmp(longer.start + rest, shorter.start, shorter.length) == 0;
+}
+
+static span t5_piece(const void *opaque, int32_t token) {
+    return span_of(piece_model_piece(((const unigram *)opaque)->models[SOURCE_SIDE], token));
+}
+
+/* The pieces of a run such as "!!!!!!!" score the same in any order. SentencePiece leaves that tie to
+ * rounding, whereas transformers adds exactly, and so puts the shortest first. */
 static bool push_t5_piece(void *closure, const char *piece, size_t length) {
     const encoding *job = closure;
-    return array_push(job->tokens, piece_model_id(job->state->models[SOURCE_SIDE], piece, length));
+    int32_t token = piece_model_id(job->state->models[SOURCE_SIDE], piece, length);
+    if (!array_push(job->tokens, token)) return false;
+    int32_t *tokens = job->tokens->items;
+    size_t at = job->tokens->count - 1;
+    for (; at > job->first && can_swap(t5_piece(job->state, tokens[at - 1]), (span){piece, length}); at--)
+        tokens[at] = tokens[at - 1];
+    tokens[at] = token;
+    return true;
 }
 
 /* Word by word, as in transformers: a word's pieces then cannot depend on the rounding of the scores before
  * it. */
 static bool encode_t5(const void *opaque, span text, __attribute__((unused)) text_side side,
                       id_array *tokens) {
-    encoding job = {opaque, tokens};
+    encoding job = {opaque, tokens, tokens->count};
     for (const char *word = text.start; text.length;) {
         const char *end = text.start;
         int32_t point = take_code_point(&text);
@@ -111,10 +134,6 @@ static bool encode_t5(const void *opaque, span text, __attribute__((unused)) tex
         word = text.start;
     }
     return true;
-}
-
-static span t5_piece(const void *opaque, int32_t token) {
-    return span_of(piece_model_piece(((const unigram *)opaque)->models[SOURCE_SIDE], token));
 }
 
 /* Marian */
@@ -149,7 +168,7 @@ static bool push_marian_piece(void *closure, const char *piece, size_t length) {
 
 /* A multilingual model's line begins with the language wanted, such as >>fra<<, which is one token. */
 static bool encode_marian(const void *opaque, span text, text_side side, id_array *tokens) {
-    encoding job = {opaque, tokens};
+    encoding job = {opaque, tokens, tokens->count};
     const char *close =
         text.length > 2 && memcmp(text.start, ">>", 2) == 0 ? memmem(text.start, text.length, "<<", 2) : NULL;
     size_t code = close ? (size_t)(close - text.start) + 2 : 0;

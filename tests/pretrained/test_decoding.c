@@ -1,0 +1,234 @@
+/* The C interface on tiny models. test_against_transformers.py checks the numbers themselves. */
+#include <math.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "dyngraph/pretrained/pretrained.h"
+#include "tests/pretrained/tiny_models.h"
+#include "tests/support/fixture.h"
+
+enum { LINE_COUNT = 6, MAX_TOKENS = 8 };
+
+static const char *const lines[LINE_COUNT] = {"the cat sat on the mat and the dog ran in",
+                                              "z",
+                                              "",
+                                              "a dog",
+                                              "café 猫 😀</s>",
+                                              "on and on and on and on"};
+
+typedef struct {
+    dg_error error;
+    size_t needed_bytes;
+    int32_t tokens[MAX_TOKENS], length;
+    double raw_score;
+    char text[128];
+} answer;
+
+static bool keep_answer(void *closure, size_t index, const pretrained_result *result) {
+    answer *kept = (answer *)closure + index;
+    *kept = (answer){.needed_bytes = result->search->needed_bytes};
+    if (result->search->error) kept->error = *result->search->error;
+    if (!result->search->count) return true;
+    const dg_hypothesis *best = result->search->hypotheses;
+    for (; kept->length < best->length && kept->length < MAX_TOKENS; kept->length++)
+        kept->tokens[kept->length] = best->tokens[kept->length];
+    kept->raw_score = best->raw_score;
+    (void)snprintf(kept->text, sizeof kept->text, "%s", result->texts[0].text);
+    return true;
+}
+
+static pretrained *open_on(dg_context *owner, const char *name, dg_weight_format format) {
+    dg_error error;
+    pretrained *opened = pretrained_open(owner, name, format, &error);
+    ck_assert_msg(opened, "%s", error.message);
+    return opened;
+}
+
+static pretrained_options short_search(const pretrained *folder) {
+    pretrained_options options = pretrained_defaults(folder);
+    options.search.beam = 3;
+    options.search.max_length = MAX_TOKENS;
+    return options;
+}
+
+static void decode_on(dg_graph *worker, const pretrained *folder, pretrained_options options,
+                      answer *answers) {
+    dg_error error;
+    dg_status status =
+        pretrained_decode(folder, worker, &options, lines, LINE_COUNT, keep_answer, answers, &error);
+    ck_assert_msg(status == DG_OK, "%s", error.message);
+}
+
+/* On the CPU a row's sums do not depend on its company, so not even rounding may differ. */
+static void expect_same(const answer *got, const answer *want, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        ck_assert_msg(got[i].error.status == DG_OK, "line %zu: %s", i, got[i].error.message);
+        ck_assert_mem_eq(got[i].tokens, want[i].tokens, sizeof got->tokens);
+        ck_assert_str_eq(got[i].text, want[i].text);
+        ck_assert_double_le(fabs(got[i].raw_score - want[i].raw_score), fixture_is_on_cpu() ? 0 : 1e-3);
+    }
+}
+
+static void limit_to(const pretrained *folder, size_t bytes) {
+    ck_assert_int_eq(dg_context_set_memory_limit(
+                         context, dg_model_bytes(pretrained_describe(folder).weights) + bytes, NULL),
+                     DG_OK);
+}
+
+START_TEST(alone_and_together_answer_as_the_cpu_does) {
+    dg_context *cpu = dg_context_new(NULL, NULL);
+    dg_graph *cpu_graph = dg_graph_new(cpu, NULL);
+    pretrained *expected = open_on(cpu, tiny_models[_i], DG_WEIGHTS_F32),
+               *folder = open_on(context, tiny_models[_i], DG_WEIGHTS_F32);
+    answer alone[LINE_COUNT], together[LINE_COUNT];
+    pretrained_options options = short_search(expected);
+    options.search.max_together = 1;
+    decode_on(cpu_graph, expected, options, alone);
+    ck_assert_int_gt(alone[0].length, 0);
+    for (options.search.max_together = 2; options.search.max_together <= LINE_COUNT;
+         options.search.max_together *= 3) {
+        decode_on(graph, folder, options, together);
+        expect_same(together, alone, LINE_COUNT);
+    }
+    pretrained_free(folder);
+    pretrained_free(expected);
+    dg_graph_free(cpu_graph);
+    dg_context_free(cpu);
+}
+END_TEST
+
+START_TEST(a_refused_line_fits_in_what_it_asks_for) {
+    pretrained *folder = open_on(context, tiny_models[_i], DG_WEIGHTS_F32);
+    answer free_of_limits[LINE_COUNT], limited[LINE_COUNT];
+    pretrained_options options = short_search(folder);
+    options.search.beam = 48;
+    options.source_prefix = "zzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzzz ";
+    decode_on(graph, folder, options, free_of_limits);
+    limit_to(folder, 200 << 10);
+    decode_on(graph, folder, options, limited);
+    ck_assert_int_eq(limited[0].error.status, DG_ERROR_MEMORY);
+    size_t needed = 0;
+    for (size_t i = 0; i < LINE_COUNT; i++)
+        needed = limited[i].needed_bytes > needed ? limited[i].needed_bytes : needed;
+    ck_assert_uint_gt(needed, 0);
+    ck_assert_int_eq(dg_context_set_memory_limit(context, needed, NULL), DG_OK);
+    decode_on(graph, folder, options, limited);
+    expect_same(limited, free_of_limits, LINE_COUNT);
+    pretrained_free(folder);
+}
+END_TEST
+
+START_TEST(narrower_weights_score_nearly_alike) {
+    static const dg_weight_format formats[] = {DG_WEIGHTS_F32, DG_WEIGHTS_BF16, DG_WEIGHTS_INT8};
+    answer scored[3];
+    for (size_t i = 0; i < 3; i++) {
+        pretrained *folder = open_on(context, tiny_models[_i], formats[i]);
+        ck_assert_int_eq(
+            pretrained_score(folder, graph, NULL, lines, lines + 3, 1, keep_answer, &scored[i], NULL), DG_OK);
+        ck_assert_double_lt(scored[i].raw_score, -1);
+        ck_assert_double_eq_tol(scored[i].raw_score, scored[0].raw_score, -0.03 * scored[0].raw_score);
+        pretrained_free(folder);
+    }
+    ck_assert(scored[2].raw_score != scored[0].raw_score);
+}
+END_TEST
+
+START_TEST(a_bad_line_fails_alone) {
+    pretrained *folder = open_on(context, "t5", DG_WEIGHTS_F32);
+    pretrained_options options = short_search(folder);
+    options.max_input = 8;
+    const char *const mixed[] = {lines[0], "caf\xE9", NULL, " \t", "a dog"};
+    answer answers[5];
+    ck_assert_int_eq(pretrained_decode(folder, graph, &options, mixed, 5, keep_answer, answers, NULL), DG_OK);
+    ck_assert_str_eq(answers[0].error.message, "this line has 12 tokens, and the model's limit is 8");
+    ck_assert_str_eq(answers[1].error.message, "invalid UTF-8 at byte 4");
+    ck_assert_int_eq(answers[2].error.status, DG_ERROR_ARGUMENT);
+    ck_assert(answers[3].error.status == DG_OK && answers[3].length == 0);
+    ck_assert(answers[4].error.status == DG_OK && answers[4].length > 0);
+    pretrained_free(folder);
+}
+END_TEST
+
+static void prefer_token_five(void *closure, size_t source, const int32_t *tokens, size_t length,
+                              float *scores, size_t vocabulary) {
+    (void)closure, (void)source, (void)tokens, (void)length, (void)vocabulary;
+    scores[5] += 100;
+}
+
+static bool stop_at_the_third(void *closure, size_t source, int32_t token, float score) {
+    (void)token, (void)score;
+    return ++((int *)closure)[source] < 3;
+}
+
+START_TEST(callbacks_steer_and_cancel) {
+    pretrained *folder = open_on(context, "gpt2", DG_WEIGHTS_F32);
+    int counts[LINE_COUNT] = {0};
+    answer answers[LINE_COUNT];
+    pretrained_options options = pretrained_defaults(folder);
+    options.search.on_logits = prefer_token_five;
+    options.search.on_token = stop_at_the_third;
+    options.search.closure = counts;
+    decode_on(graph, folder, options, answers);
+    for (size_t i = 0; i < LINE_COUNT; i++) ck_assert_str_eq(answers[i].text, "&&&");
+    pretrained_free(folder);
+}
+END_TEST
+
+typedef struct {
+    const pretrained *folder;
+    answer answers[LINE_COUNT];
+} worker;
+
+static void *decode_on_own_graph(void *closure) {
+    worker *self = closure;
+    dg_graph *own = dg_graph_new(context, NULL);
+    pretrained_options options = short_search(self->folder);
+    pretrained_decode(self->folder, own, &options, lines, LINE_COUNT, keep_answer, self->answers, NULL);
+    dg_graph_free(own);
+    return NULL;
+}
+
+START_TEST(threads_share_a_model) {
+    pretrained *folder = open_on(context, _i ? "bart" : "t5", DG_WEIGHTS_F32);
+    worker first = {.folder = folder}, second = {.folder = folder};
+    pthread_t thread;
+    ck_assert_int_eq(pthread_create(&thread, NULL, decode_on_own_graph, &first), 0);
+    decode_on_own_graph(&second);
+    ck_assert_int_eq(pthread_join(thread, NULL), 0);
+    ck_assert_int_gt(second.answers[0].length, 0);
+    expect_same(first.answers, second.answers, LINE_COUNT);
+    pretrained_free(folder);
+}
+END_TEST
+
+START_TEST(a_tied_matrix_is_held_once) {
+    pretrained *folder = open_on(context, "t5-gated", DG_WEIGHTS_F32);
+    const dg_model *weights = pretrained_describe(folder).weights;
+    ck_assert(dg_model_find(weights, "shared.weight") && dg_model_find(weights, "lm_head.weight"));
+    ck_assert_ptr_null(dg_model_find(weights, "encoder.embed_tokens.weight"));
+    pretrained_free(folder);
+}
+END_TEST
+
+START_TEST(weights_beyond_the_budget_are_refused) {
+    ck_assert_int_eq(dg_context_set_memory_limit(context, reserved_bytes() + (32 << 10), NULL), DG_OK);
+    dg_error error;
+    ck_assert_ptr_null(pretrained_open(context, tiny_models[_i], DG_WEIGHTS_F32, &error));
+    ck_assert_int_eq(error.status, DG_ERROR_MEMORY);
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    use_tiny_models(tests);
+    use_fixture(tests);
+    tcase_add_loop_test(tests, alone_and_together_answer_as_the_cpu_does, 0, TINY_MODEL_COUNT);
+    tcase_add_loop_test(tests, a_refused_line_fits_in_what_it_asks_for, 2, 4);
+    tcase_add_loop_test(tests, narrower_weights_score_nearly_alike, 0, TINY_MODEL_COUNT);
+    tcase_add_test(tests, a_bad_line_fails_alone);
+    tcase_add_test(tests, callbacks_steer_and_cancel);
+    tcase_add_loop_test(tests, threads_share_a_model, 0, 2);
+    tcase_add_test(tests, a_tied_matrix_is_held_once);
+    tcase_add_loop_test(tests, weights_beyond_the_budget_are_refused, 0, TINY_MODEL_COUNT);
+    return "pretrained decoding";
+}

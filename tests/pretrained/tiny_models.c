@@ -1,0 +1,24 @@
+#include "tests/pretrained/tiny_models.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+#include "tests/cli/run.h"
+
+const char *const tiny_models[TINY_MODEL_COUNT] = {"t5", "t5-gated", "gpt2", "bart", "marian"};
+
+static char script[PATH_MAX];
+
+static void find_script(void) {
+    ck_assert_msg(realpath("tests/pretrained/tiny.py", script), "run this suite from the repository's root");
+}
+
+static void write_models(void) {
+    run_ok("python3 '%s' .", script);
+}
+
+void use_tiny_models(TCase *tests) {
+    tcase_add_unchecked_fixture(tests, find_script, NULL);
+    use_scratch_folder(tests);
+    tcase_add_unchecked_fixture(tests, write_models, NULL);
+}
