@@ -20,11 +20,12 @@ Sides = dict[str, Program]
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     add = parser.add_argument
-    add("workloads", nargs="*", metavar="WORKLOAD", help=f"all, or some of: {', '.join(WORKLOADS)}")
+    add("workloads", nargs="*", metavar="WORKLOAD", help=f"all but the pretrained, or some of: {', '.join(WORKLOADS)}")
     add("--json", action="store_true", help="print a line of JSON per workload")
-    add("--data", type=Path, metavar="DIR", help="the corpora, in text/, tags/, trees/, classes/ (default: synthetic)")
+    add("--data", type=Path, metavar="DIR", help="the corpora: see bench/README.md (default: synthetic)")
     add("--peers", default=",".join(PEERS), metavar="A,B", help="default: %(default)s; or none")
-    add("--rounds", type=int, default=9, metavar="N", help="turns that each side gets (default: %(default)s)")
+    add("--rounds", type=int, metavar="N", help="turns that each side gets (default: 9, or 3 for a pretrained model)")
+    add("--batch-size", type=int, metavar="N", help="for a pretrained model, instead of trying several")
     add("--seconds", type=float, default=0.25, metavar="S", help="mean length of a turn (default: %(default)s)")
     add("--isa", choices=["avx2"], help="hold every side to this instruction set")
     add("--device", default="cpu", metavar="NAME", help="cpu, or cuda or cuda:N, where the one peer is pytorch")
@@ -42,8 +43,10 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--device is cpu, cuda or cuda:N")
     if options.tf32 and options.device == "cpu":
         parser.error("--tf32 needs --device cuda")
-    if options.rounds < 1 or not 0 < options.seconds < math.inf:
-        parser.error("--rounds and --seconds must be above zero, and finite")
+    if not all(
+        0 < value < math.inf for value in (options.rounds, options.seconds, options.batch_size) if value is not None
+    ):
+        parser.error("--rounds, --batch-size and --seconds must be above zero, and finite")
     if options.data and not options.data.is_dir():
         parser.error(f"--data: {options.data} is not a folder")
     if options.plot and not options.plot.parent.is_dir():
@@ -80,8 +83,9 @@ def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespac
         print(report.heading(peers), flush=True)
     results = []
     for workload, job, running, _ in prepared(workloads, sides, options.data):
-        result = measure(workload, job, running, core, Schedule(options.rounds, options.seconds))
-        data = str(options.data) if options.data and workload.kind is Kind.TRAINING else "synthetic"
+        rounds = options.rounds or (3 if workload.kind is Kind.DECODING else 9)
+        result = measure(workload, job, running, core, Schedule(rounds, options.seconds, options.batch_size))
+        data = str(options.data) if options.data and workload.kind in (Kind.TRAINING, Kind.DECODING) else "synthetic"
         print(report.result_json(result, data) if options.json else report.result_row(result, peers), flush=True)
         results.append(result)
     if options.plot:
@@ -90,6 +94,8 @@ def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespac
 
 def run(options: argparse.Namespace) -> int:
     workloads = select(options.workloads)
+    if (options.agree or options.device != "cpu") and any(workload.kind is Kind.DECODING for workload in workloads):
+        raise BenchError("a pretrained model takes neither --device nor --agree; see tests/pretrained/compare.py")
     if options.device != "cpu":
         if in_python := [workload.name for workload in workloads if workload.ours != "c" and options.workloads]:
             raise BenchError(f"{in_python[0]} runs only on the CPU")

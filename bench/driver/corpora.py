@@ -42,7 +42,7 @@ def _lines(path: Path) -> Iterator[tuple[str, bytes]]:
             yield f"{path}:{number}", line
 
 
-def _read(
+def read(
     data: Path | None, names: list[str], stand_in: Callable[[], Iterable[str]], parse: Callable[[bytes], T]
 ) -> list[T]:
     """Parses those of the files that exist. Words stay bytes, which split on ASCII white space alone."""
@@ -71,7 +71,7 @@ def _lstm_weights(inputs: int, hidden: int) -> int:
 @cache
 def lm(data: Path | None) -> Corpus:
     """Id 0 is the mark; words beyond the most frequent share the last id."""
-    sentences = _read(data, ["text/dev.txt", "text/test.txt"], synthetic.text, bytes.split)
+    sentences = read(data, ["text/dev.txt", "text/test.txt"], synthetic.text, bytes.split)
     counts = Counter(word for sentence in sentences for word in sentence)
     vocabulary = _number((word for word, _ in counts.most_common(LM_WORDS - 2)), 1)
     weights = _lstm_weights(EMBEDDING, 256) + LM_WORDS * 256
@@ -92,7 +92,7 @@ def parse_tagged(line: bytes) -> list[tuple[bytes, bytes]]:
 
 def _tagged(data: Path | None, spell: bool) -> Corpus:
     """Word 0 is the unknown word, and symbol 0 the pad mark."""
-    sentences = _read(data, ["tags/train.txt", "tags/dev.txt"], synthetic.tags, parse_tagged)
+    sentences = read(data, ["tags/train.txt", "tags/dev.txt"], synthetic.tags, parse_tagged)
     counts = Counter(word for sentence in sentences for word, _ in sentence)
     vocabulary, alphabet = _number(counts, 1), _number(b"".join(counts), 1)
     tags = _number(tag for sentence in sentences for _, tag in sentence)
@@ -149,7 +149,7 @@ def parse_tree(line: bytes) -> list[Node]:
 
 @cache
 def tree(data: Path | None) -> Corpus:
-    trees = _read(data, ["trees/train.txt"], synthetic.trees, parse_tree)
+    trees = read(data, ["trees/train.txt"], synthetic.trees, parse_tree)
     vocabulary = _number((node[0] for nodes in trees for node in nodes if node[0]), 1)
     labels = _number(node[1] for nodes in trees for node in nodes)
     leaf, inner, output = 3 * 128 * EMBEDDING, 8 * 128 * 128, len(labels) * 128
@@ -172,7 +172,7 @@ def parse_labelled(line: bytes) -> tuple[bytes, list[bytes]]:
 @cache
 def cnn(data: Path | None) -> Corpus:
     """Only a filter's best position has a gradient, so the backward pass is counted for that one alone."""
-    texts = _read(data, ["classes/train.txt"], synthetic.classes, parse_labelled)
+    texts = read(data, ["classes/train.txt"], synthetic.classes, parse_labelled)
     vocabulary = _number((word for _, sentence in texts for word in sentence), 1)
     labels = _number(label for label, _ in texts)
     filters, output = 100 * (3 + 4 + 5) * EMBEDDING, len(labels) * 300

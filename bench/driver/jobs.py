@@ -21,6 +21,7 @@ class Job:
     arguments: list[str]
     costs: list[Cost]
     spared_flops: int = 0  # once a request: a search's first step has only one hypothesis
+    turn: int = 0  # lines in each request of a decoding workload
 
     def cost(self, first: int, count: int) -> Cost:
         costs = [self.costs[i % len(self.costs)] for i in range(first, first + count)]

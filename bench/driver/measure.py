@@ -4,9 +4,11 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from statistics import median
 
+from . import notice
+from .decoding import request_watched
 from .jobs import Cost, Job
 from .programs import Program
-from .side import Side
+from .side import Answer, Side
 from .workloads import Kind, Workload
 
 OURS = "ours"
@@ -28,6 +30,7 @@ class Machine:
 class Schedule:
     rounds: int
     seconds: float  # of a side's turn, on average
+    batch_size: int | None = None  # in place of a decoding workload's choice of several
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Result:
     styles: dict[str, str]
     ceiling_share: float | None
     memory_bytes: int | None
+    peer_memory_bytes: dict[str, int] | None = None
 
 
 def measure_machine(ours: Program) -> Machine:
@@ -89,6 +93,37 @@ def run_rounds(sides: list[Side], counts: list[int], job: Job, rounds: int) -> d
     return turns
 
 
+def choose_batch_size(side: Side, sizes: list[str], count: int) -> tuple[Answer, int]:
+    """Leaves a side at its fastest, and returns its answer and its memory there. The sizes rise, so that no larger
+    batch has left its mark on the heap."""
+    side.style = "1"
+    side.request(0, 1)
+    trials = {}
+    for size in sizes:
+        side.style = size
+        trials[size] = request_watched(side, 0, count)
+    side.style = min(trials, key=lambda size: trials[size][0].seconds)
+    return trials[side.style]
+
+
+def measure_decoding(workload: Workload, job: Job, sides: list[Side], plan: Schedule) -> Result:
+    """A turn takes seconds, so each side's best trial is also its first turn."""
+    first, memory = {}, {}
+    for side in sides:
+        sizes = workload.styles[side.name].split()
+        if plan.batch_size and len(sizes) > 1:
+            sizes = [str(plan.batch_size)]
+        first[side.name], memory[side.name] = choose_batch_size(side, sizes, job.turn)
+        theirs, ours = first[side.name].value, first[OURS].value
+        if abs(theirs - ours) > ours / 10:
+            notice(f"{workload.name}: {side.name} wrote {theirs} bytes, and we {ours}")
+    turns = run_rounds(sides, [job.turn] * len(sides), job, plan.rounds - 1)
+    amount = job.cost(0, job.turn * plan.rounds).amount
+    rates = {name: amount / (first[name].seconds + sum(s for _, s in taken)) for name, taken in turns.items()}
+    styles = {side.name: side.style for side in sides}
+    return Result(workload.name, f"{workload.unit}/s", rates.pop(OURS), rates, styles, None, memory.pop(OURS), memory)
+
+
 def measure(workload: Workload, job: Job, programs: dict[str, Program], core: Machine | None, plan: Schedule) -> Result:
     """`programs` has ours first, then the peers that run this workload. On a GPU there is no `core` to keep to."""
     with ExitStack() as stack:
@@ -98,7 +133,9 @@ def measure(workload: Workload, job: Job, programs: dict[str, Program], core: Ma
             side.read()
             if core:
                 side.pin()
-        memory = sides[0].request(0, MEMORY_STEPS).peak_bytes if workload.kind is Kind.SEARCH else None
+        if workload.kind is Kind.DECODING:
+            return measure_decoding(workload, job, sides, plan)
+        memory = sides[0].request(0, MEMORY_STEPS).bytes if workload.kind is Kind.SEARCH else None
         paces = [choose_style(s, workload.styles.get(s.name, "").split(" "), plan.seconds / 4) for s in sides]
         turns = run_rounds(sides, turn_counts(workload.kind, paces, plan.seconds), job, plan.rounds)
     rates = {name: median(cost.amount / seconds for cost, seconds in taken) for name, taken in turns.items()}

@@ -22,6 +22,7 @@ TUNED_HEAP = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:
 OURS_AVX2 = {"DYNGRAPH_ISA": "avx2", "OPENBLAS_CORETYPE": "Haswell"}
 PYTORCH_AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 PYTORCH_PACKAGES = ["torch", "safetensors", "numpy"]
+PRETRAINED_PACKAGES = [*PYTORCH_PACKAGES, "transformers", "ctranslate2"]
 
 
 @dataclass(frozen=True)
@@ -150,12 +151,38 @@ def ours_as_dynet(settings: Settings) -> Program:
 # For the workloads that bench-ours does not run.
 OURS_PROGRAMS: dict[str, Callable[[Settings], Program]] = {"python": ours_python, "dyngraph.dynet": ours_as_dynet}
 
+
+def _pretrained_peer(name: str, environment: dict[str, str], settings: Settings) -> Program:
+    python = _python_with(PRETRAINED_PACKAGES, "PYTORCH_PYTHON")
+    environment = environment | ONE_THREAD | {"PYTHONPATH": str(BENCH / "peers"), "TOKENIZERS_PARALLELISM": "false"}
+    held = PYTORCH_AVX2 | {"CT2_FORCE_CPU_ISA": "AVX2"} if settings.avx2 else {}
+    return Program([python, "-m", "pretrained", name], environment | held)
+
+
+def ctranslate2(settings: Settings) -> Program:
+    """Its memory is compared too, so it gets huge pages but may return its heap."""
+    return _pretrained_peer("ctranslate2", {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}, settings)
+
+
+def transformers(settings: Settings) -> Program:
+    return _pretrained_peer("transformers", TUNED_HEAP, settings)
+
+
+def download_model(name: str, folder: Path) -> None:
+    files = "['config.json', 'generation_config.json', 'tokenizer*.json', 'model.safetensors']"
+    call = f"snapshot_download({name!r}, local_dir={str(folder)!r}, allow_patterns={files})"
+    code = f"import huggingface_hub; huggingface_hub.{call}"
+    _run([_python_with(["huggingface_hub"], "PYTORCH_PYTHON"), "-c", code], f"download {name}")
+
+
 PEERS: dict[str, Callable[[Settings], Program]] = {
     "dynet": dynet,
     "dynet-auto": dynet,
     "dynet-usual": dynet_usual,
     "dynet-python": dynet_python,
     "pytorch": pytorch,
+    "ctranslate2": ctranslate2,
+    "transformers": transformers,
 }
 
 

@@ -20,7 +20,7 @@ def result_json(result: Result, data: str) -> str:
 
 def _row(workload: str, unit: str, ours: str, peers: list[str], share: str, memory: str) -> str:
     cells = "".join(f"{cell:>18}" for cell in peers)
-    return f"{workload:<12}{unit:<12}{ours:>7}{cells}{share:>12}{memory:>10}".rstrip()
+    return f"{workload:<16}{unit:<12}{ours:>7}{cells}{share:>12}{memory:>10}".rstrip()
 
 
 def heading(peers: list[str]) -> str:
@@ -32,7 +32,8 @@ def result_row(result: Result, peers: list[str]) -> str:
     cells = {peer: f"{short(rate)} ({result.ours / rate:.2f}x)" for peer, rate in result.peers.items()}
     share = "" if result.ceiling_share is None else f"{result.ceiling_share:.0%}"
     memory = "" if result.memory_bytes is None else f"{result.memory_bytes / 1e6:.2f} MB"
-    return _row(result.workload, result.unit, short(result.ours), [cells.get(p, "-") for p in peers], share, memory)
+    row = _row(result.workload, result.unit, short(result.ours), [cells.get(p, "-") for p in peers], share, memory)
+    return row + "".join(f", {peer} {size / 1e6:.0f} MB" for peer, size in (result.peer_memory_bytes or {}).items())
 
 
 def agreement_json(agreement: Agreement) -> str:

@@ -15,7 +15,7 @@ from .programs import Program
 class Answer:
     seconds: float
     value: float
-    peak_bytes: int | None
+    bytes: int | None
 
 
 class Side:
@@ -33,14 +33,19 @@ class Side:
             bufsize=0,
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def close(self) -> None:
         self._process.kill()
         self._process.communicate()
 
     def pin(self) -> None:
         """Every side runs on the same core: the last that we may use, since the first takes most interrupts."""
-        with suppress(ProcessLookupError):
-            os.sched_setaffinity(self._process.pid, {max(os.sched_getaffinity(0))})
+        with suppress(ProcessLookupError, FileNotFoundError):
+            for thread in os.listdir(f"/proc/{self.pid}/task"):
+                os.sched_setaffinity(int(thread), {max(os.sched_getaffinity(0))})
 
     def read(self, *keys: str) -> dict[str, float]:
         """The next line, which must have finite numbers under these keys."""

@@ -38,3 +38,15 @@ def trees() -> Iterator[str]:
 def classes() -> Iterator[str]:
     generator = random.Random(4)
     return (f"{generator.randrange(5)} ||| {' '.join(words)}" for words in _sentences(generator, 8500, 20_000, 19))
+
+
+def captions() -> Iterator[str]:
+    """English, since a pretrained model's work depends on what it reads."""
+    generator = random.Random(5)
+    parts = [
+        ["A man", "Two young girls", "An old woman in a red coat", "A group of tourists", "The baker's son"],
+        ["walked", "waited for a bus", "played football", "sold fresh fruit and vegetables", "painted a door"],
+        ["", " in the park", " next to a small church", " on a crowded street in the old town"],
+        [".", " yesterday.", " while it was raining.", " until the sun went down."],
+    ]
+    return ("{} {}{}{}".format(*map(generator.choice, parts)) for _ in range(1000))

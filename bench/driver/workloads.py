@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from pathlib import Path
 
-from . import BenchError, corpora
+from . import BenchError, corpora, decoding
 from .jobs import Cost, Job, JobMaker, fixed, training
 
 
@@ -12,6 +12,7 @@ class Kind(Enum):
     TRAINING = "training"  # reads a corpus; every side gets the very same requests
     SEARCH = "search"  # a request is one search, as long on every side
     REPEATED = "repeated"  # every unit is the same work, so a fast side may do more of them
+    DECODING = "decoding"  # a pretrained model; a style is a batch size, which our side chooses too
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,20 @@ def _training(name: str, unit: str, make_job: JobMaker, auto: str, by_hand: str,
     """DyNet at its best is the fastest of the styles that are written per example and those batched by hand."""
     styles = {"dynet": f"{by_hand} {auto}".strip(), "dynet-usual": usual, "pytorch": "plain onednn"}
     return Workload(name, Kind.TRAINING, unit, make_job, styles | ({"dynet-auto": auto} if auto else {}))
+
+
+def _decoding(name: str, unit: str, make_job: JobMaker, batch_sizes: str) -> Workload:
+    styles = dict.fromkeys(["ours", "ctranslate2", "transformers"], batch_sizes)
+    return Workload(name, Kind.DECODING, unit, make_job, styles)
+
+
+def _t5(name: str, lines_a_turn: int, batch_sizes: str) -> Workload:
+    job = decoding.job("google-t5/t5-small", "translate English to German: ", 1, lines_a_turn)
+    return _decoding(name, "sentences", job, batch_sizes)
+
+
+def _gpt2(name: str, lines_a_turn: int, batch_sizes: str) -> Workload:
+    return _decoding(name, "tokens", decoding.job("distilbert/distilgpt2", "", 128, lines_a_turn), batch_sizes)
 
 
 _TABLE = [
@@ -128,15 +143,21 @@ _TABLE = [
     ),
     _chain("chain-build"),
     _chain("chain"),
+    _t5("t5", 4, "1"),
+    _t5("t5-batched", 64, "16 32 64"),
+    _t5("t5-int8", 4, "1"),
+    _t5("t5-int8-batched", 64, "16 32 64"),
+    _gpt2("gpt2", 1, "1"),
+    _gpt2("gpt2-batched", 16, "8 16"),
 ]
 WORKLOADS = {workload.name: workload for workload in _TABLE}
-GROUPS = {"chain": ["chain-build", "chain"]}
+GROUPS = {"chain": ["chain-build", "chain"]} | {name: [name, f"{name}-batched"] for name in ("t5", "t5-int8", "gpt2")}
 
 
 def select(names: list[str]) -> list[Workload]:
-    """The named workloads in the order given, or all of them."""
+    """The named workloads in the order given, or all that need no download."""
     chosen = dict.fromkeys(member for name in names for member in GROUPS.get(name, [name]))
     for name in chosen:
         if name not in WORKLOADS:
             raise BenchError(f"no workload is called {name!r}; there are {', '.join(WORKLOADS)}")
-    return [WORKLOADS[name] for name in chosen or WORKLOADS]
+    return [WORKLOADS[name] for name in chosen] or [w for w in _TABLE if w.kind is not Kind.DECODING]

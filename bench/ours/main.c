@@ -26,6 +26,12 @@ static const workload_row workloads[] = {
     {"beam20", &beam_workload, 20, NULL},
     {"chain", &chain_workload, CHAIN_DIFFERENTIATE, NULL},
     {"chain-build", &chain_workload, CHAIN_BUILD, NULL},
+    {"t5", &decoding_workload, DG_WEIGHTS_F32, NULL},
+    {"t5-batched", &decoding_workload, DG_WEIGHTS_F32, NULL},
+    {"t5-int8", &decoding_workload, DG_WEIGHTS_INT8, NULL},
+    {"t5-int8-batched", &decoding_workload, DG_WEIGHTS_INT8, NULL},
+    {"gpt2", &decoding_workload, DG_WEIGHTS_F32, NULL},
+    {"gpt2-batched", &decoding_workload, DG_WEIGHTS_F32, NULL},
     {"machine", NULL, 0, report_machine},
     {"scaling", NULL, 0, report_scaling},
 };
@@ -33,7 +39,7 @@ enum { WORKLOAD_COUNT = sizeof workloads / sizeof *workloads, MODEL_SEED = 1, EX
 
 typedef struct {
     const workload_row *row;
-    const char *ids_path, *weights_path, *device;
+    const char *ids_path, *weights_path, *device, *folder, *lines_path;
     bool profile, tf32, unshared;
 } arguments;
 
@@ -55,6 +61,10 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
             parsed->device = words[++i];
         else if (strcmp(words[i], "--ids") == 0 && i + 1 < count)
             parsed->ids_path = words[++i];
+        else if (strcmp(words[i], "--model") == 0 && i + 1 < count)
+            parsed->folder = words[++i];
+        else if (strcmp(words[i], "--lines") == 0 && i + 1 < count)
+            parsed->lines_path = words[++i];
         else if (strcmp(words[i], "--save") == 0 && i + 1 < count)
             parsed->weights_path = words[++i];
         else if (parsed->row || !(parsed->row = find_workload(words[i])))
@@ -65,7 +75,7 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
 
 static int usage(void) {
     (void)fputs("usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile] [--no-sharing] "
-                "[--device NAME] [--tf32]\n"
+                "[--device NAME] [--tf32] [--model FOLDER --lines FILE]\n"
                 "workloads:",
                 stderr);
     for (size_t i = 0; i < WORKLOAD_COUNT; i++) (void)fprintf(stderr, " %s", workloads[i].name);
@@ -73,10 +83,12 @@ static int usage(void) {
     return EXIT_USAGE;
 }
 
-static bool parse_request(const char *line, int64_t *first, int64_t *count) {
+static bool parse_request(const char *line, int64_t *first, int64_t *count, int32_t *batch_size) {
     char *end = NULL;
     *first = strtoll(line, &end, 10);
     *count = strtoll(end, &end, 10);
+    long size = strtol(end, &end, 10);
+    *batch_size = size > 0 && size <= INT32_MAX ? (int32_t)size : 1;
     return *first >= 0 && *count >= 1 && *first <= INT32_MAX && *count <= INT32_MAX &&
            end[strspn(end, " \r\n")] == '\0';
 }
@@ -96,7 +108,7 @@ static bool answer_requests(bench *run, const workload *kind) {
     if (puts("{}") < 0 || fflush(stdout) != 0) return false;
     for (char line[64]; fgets(line, sizeof line, stdin);) {
         int64_t first, count;
-        if (!parse_request(line, &first, &count)) {
+        if (!parse_request(line, &first, &count, &run->batch_size)) {
             dg_error_set(&run->error, DG_ERROR_FORMAT, "a request is FIRST COUNT, with COUNT at least 1");
             return false;
         }
@@ -145,7 +157,10 @@ static const char *failure(const bench *run) {
 int main(int count, char **words) {
     arguments given = {0};
     if (!parse_arguments(count, words, &given)) return usage();
-    bench run = {.ids_path = given.ids_path, .variant = given.row->variant};
+    bench run = {.ids_path = given.ids_path,
+                 .folder = given.folder,
+                 .lines_path = given.lines_path,
+                 .variant = given.row->variant};
     bool measured = measure(&run, &given);
     if (!measured) (void)fprintf(stderr, "bench-ours: %s\n", failure(&run));
     dg_graph_free(run.graph);

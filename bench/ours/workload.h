@@ -8,10 +8,11 @@ typedef struct {
     dg_context *context;
     dg_graph *graph;
     dg_model *model;
-    const char *ids_path; /* May be NULL. */
-    int variant;          /* From the workload's row. */
-    void *state;          /* The workload's own: state_size zeroed bytes. */
-    dg_error error;       /* Failures go here or to the graph. */
+    const char *ids_path, *folder, *lines_path; /* Each may be NULL. */
+    int32_t batch_size;                         /* Of the present request, for a pretrained model. */
+    int variant;                                /* From the workload's row. */
+    void *state;                                /* The workload's own: state_size zeroed bytes. */
+    dg_error error;                             /* Failures go here or to the graph. */
 } bench;
 
 typedef struct {
@@ -28,8 +29,8 @@ typedef struct {
 
 enum { TRAIN_TAGGER, TRAIN_CHAR, TRAIN_TREE, TRAIN_LM, TRAIN_CNN };
 enum { CHAIN_BUILD, CHAIN_DIFFERENTIATE };
-/* The variant of a search is its beam. */
-extern const workload training_workload, beam_workload, chain_workload;
+/* The variant of a search is its beam, and that of a pretrained model the format of its weights. */
+extern const workload training_workload, beam_workload, chain_workload, decoding_workload;
 
 /* Each measures by itself, and prints lines of JSON. */
 bool report_machine(bench *run);

@@ -1,0 +1,1 @@
+"""The peers that decode pretrained models: CTranslate2 and transformers."""

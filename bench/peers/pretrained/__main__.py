@@ -1,0 +1,55 @@
+"""Loads a model with one of the peers, and answers the driver's requests."""
+
+import argparse
+import ctypes
+import gc
+import json
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from .task import Decoder, Task
+
+
+def resident_bytes() -> int:
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
+
+
+def import_peer(name: str) -> Callable[[Task], Decoder]:
+    if name == "ctranslate2":
+        from .with_ctranslate2 import CTranslate2
+
+        return CTranslate2
+    from .with_transformers import Transformers
+
+    return Transformers
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("peer", choices=["ctranslate2", "transformers"])
+    parser.add_argument("workload")
+    parser.add_argument("--model", type=Path, required=True)
+    parser.add_argument("--lines", type=Path, required=True)
+    arguments = parser.parse_args()
+    lines = arguments.lines.read_text(encoding="utf-8").removesuffix("\n").split("\n")
+    load = import_peer(arguments.peer)
+    before = resident_bytes()
+    decoder = load(Task(arguments.model, arguments.workload.startswith("t5"), "int8" in arguments.workload))
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    gc.disable()
+    print("{}", flush=True)
+    for request in sys.stdin:
+        first, count, batch_size = map(int, request.split())
+        start = time.perf_counter()
+        texts = decoder.decode([lines[i % len(lines)] for i in range(first, first + count)], batch_size)
+        seconds = time.perf_counter() - start
+        written = sum(len(text.encode()) for text in texts)
+        print(json.dumps({"seconds": seconds, "value": written, "bytes": before + decoder.weight_bytes}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""CTranslate2 on one thread, with the tokenizers library. It sorts a request by length and cuts the batches itself."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+# Its package would import these for its converters, which takes seconds and hundreds of megabytes.
+sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg-type]
+
+import ctranslate2  # noqa: E402
+from tokenizers import Tokenizer  # noqa: E402
+
+from .task import BEAM, NEW_TOKENS, Task, longest_translation  # noqa: E402
+
+CONVERT = """
+import ctranslate2, sys
+ctranslate2.converters.TransformersConverter(sys.argv[1]).convert(sys.argv[2], quantization=sys.argv[3], force=True)
+"""
+
+
+def converted(folder: Path, precision: str) -> Path:
+    """Kept beside the model's folder."""
+    target = folder.with_name(f"{folder.name}-ctranslate2-{precision}")
+    if not (target / "config.json").exists():
+        subprocess.run([sys.executable, "-c", CONVERT, folder, target, precision], stdout=sys.stderr, check=True)
+    return target
+
+
+class CTranslate2:
+    def __init__(self, task: Task) -> None:
+        precision = "int8" if task.int8 else "float32"
+        folder = converted(task.folder, precision)
+        kind = ctranslate2.Translator if task.translates else ctranslate2.Generator
+        self.translates = task.translates
+        self.tokeniser = Tokenizer.from_file(str(task.folder / "tokenizer.json"))
+        self.model = kind(str(folder), compute_type=precision, inter_threads=1, intra_threads=1)
+        self.weight_bytes = (folder / "model.bin").stat().st_size
+
+    def decode(self, lines: list[str], batch_size: int) -> list[str]:
+        inputs = [self.tokeniser.encode(line).tokens for line in lines]
+        options = {"beam_size": BEAM, "max_batch_size": batch_size}
+        if self.translates:
+            most = longest_translation(max(map(len, inputs)))
+            results = self.model.translate_batch(inputs, max_decoding_length=most, **options)
+            outputs = [list(map(self.tokeniser.token_to_id, result.hypotheses[0])) for result in results]
+        else:
+            lengths = {"min_length": NEW_TOKENS, "max_length": NEW_TOKENS}
+            results = self.model.generate_batch(inputs, include_prompt_in_result=False, **lengths, **options)
+            outputs = [result.sequences_ids[0] for result in results]
+        return [self.tokeniser.decode(tokens) for tokens in outputs]
