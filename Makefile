@@ -105,7 +105,7 @@ suites_matching = $(foreach suite,$(SUITES),\
 	$(if $(strip $(foreach word,$(1),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite)))
 CHOSEN_SUITES = $(filter-out $(call suites_matching,$(EXCEPT)),$(if $(ONLY),$(call suites_matching,$(ONLY)),$(SUITES)))
 
-include packaging/install.mk
+include dyngraph/packaging/install.mk
 include cuda/cuda.mk tests/cuda/cuda.mk tests/conformance/conformance.mk
 include bindings/python/python.mk
 

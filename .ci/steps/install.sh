@@ -63,4 +63,4 @@ diff <(commands "$checkout") <(commands "dyngraph-$version")
 (cd "$checkout" && find "$BUILD/obj" -name '*.d' -exec cat {} + | grep -oE '[^ :]+\.[ch]\b' | sort -u |
     while read -r file; do [[ ! -e $file || -e $outside/dyngraph-$version/$file ]] || echo "$file is missing"; done) |
     diff /dev/null -
-diff -r "$checkout/packaging" "dyngraph-$version/packaging"
+diff -r "$checkout/dyngraph/packaging" "dyngraph-$version/dyngraph/packaging"

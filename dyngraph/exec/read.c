@@ -110,7 +110,7 @@ dg_status dg_read_gradient(dg_expr x, float *values, size_t count) {
     else if (!graph->pass_is_whole)
         dg_queue_fail(queue, DG_ERROR_ARGUMENT,
                       "read_gradient: there has been no backward pass, or the last failed");
-    if (!dg_queue_ok(queue)) return dg_graph_finish(graph);
+    if (!values || !dg_queue_ok(queue)) return dg_graph_finish(graph);
 
     /* A view shares its argument's gradient, so this includes what reaches the same values by other routes.
      */

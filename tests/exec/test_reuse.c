@@ -3,8 +3,6 @@
 
 #include <stdlib.h>
 
-#include <stdlib.h>
-
 static dg_pool *use(const char *name, bool transient) {
     dg_pool *pool = dg_graph_pool(graph, name);
     dg_pool_set_transient(pool, transient);

@@ -50,12 +50,12 @@ link_library "libdyngraph.so.$ABI_VERSION" libdyngraph.so
 if [ "$action" = uninstall ] || [ -f "$BUILD/libdyngraph-cuda.so" ]; then
     place 755 "$LIBDIR/libdyngraph-cuda.so" cat "$BUILD/libdyngraph-cuda.so"
 fi
-place 644 "$LIBDIR/pkgconfig/dyngraph.pc" fill packaging/dyngraph.pc.in
+place 644 "$LIBDIR/pkgconfig/dyngraph.pc" fill dyngraph/packaging/dyngraph.pc.in
 for name in dyngraph-config dyngraph-config-version; do
-    place 644 "$LIBDIR/cmake/dyngraph/$name.cmake" fill "packaging/$name.cmake.in"
+    place 644 "$LIBDIR/cmake/dyngraph/$name.cmake" fill "dyngraph/packaging/$name.cmake.in"
 done
 place 755 "$BINDIR/dyngraph" cat "$BUILD/dyngraph"
-place 644 "$MANDIR/man1/dyngraph.1" sh packaging/man-page.sh "$BUILD/dyngraph"
+place 644 "$MANDIR/man1/dyngraph.1" sh dyngraph/packaging/man-page.sh "$BUILD/dyngraph"
 
 if [ "$action" = uninstall ]; then
     rmdir "$DESTDIR$INCLUDEDIR/dyngraph" "$DESTDIR$LIBDIR/cmake/dyngraph" 2>/dev/null || true

@@ -22,10 +22,10 @@ export_settings = BUILD='$(BUILD)' DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' BINDI
 
 .PHONY: install uninstall dist
 install: all $(filter cuda,$(GOALS))
-	$(export_settings) sh packaging/install.sh install
+	$(export_settings) sh dyngraph/packaging/install.sh install
 
 uninstall:
-	$(export_settings) sh packaging/install.sh uninstall
+	$(export_settings) sh dyngraph/packaging/install.sh uninstall
 
 DIST := $(BUILD)/dyngraph-$(VERSION).tar
 dist:
