@@ -54,7 +54,7 @@ def subscript(x: Expr, indices: Any) -> Expr:
             x = ops.reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
         elif isinstance(index, slice):
             x = _take_slice(x, axis, index)
-        elif isinstance(index, list | tuple | range) or getattr(index, "ndim", 0):
+        elif isinstance(index, list | tuple | range) or getattr(index, "ndim", 0) > 0:
             x = ops.select(x, axis, [_position(item, x.shape[axis]) for item in index])
         else:
             x = ops.pick(x, axis, _position(index, x.shape[axis]))

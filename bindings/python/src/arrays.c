@@ -79,6 +79,9 @@ PyObject *py_new_array(const dg_shape *shape, bool batched, bool integers, void 
         return NULL;
     }
     *values = view.buf;
+    bool fits = view.len / (Py_ssize_t)sizeof(float) == dg_shape_count(*shape);
     PyBuffer_Release(&view);
-    return array;
+    if (fits) return array;
+    Py_DECREF(array);
+    return PyErr_Format(PyExc_TypeError, "numpy.ndarray gave an array of the wrong size");
 }
