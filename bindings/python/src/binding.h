@@ -229,7 +229,7 @@ PyObject *py_graph_pool(py_graph *graph, PyObject *args, PyObject *keywords);
 PyObject *py_graph_current_pool(py_graph *graph, void *unused);
 py_graph *py_pool_graph(py_pool *pool);
 /* Its graph must be ready or claimed. */
-dg_pool *py_pool_resolve(py_pool *pool);
+dg_pool *py_pool_resolve(py_pool *self);
 PyObject *py_expr_new(py_graph *graph, dg_expr expr);
 /* The same, or the graph's error if an op has failed. */
 PyObject *py_built(py_graph *graph, dg_expr expr);

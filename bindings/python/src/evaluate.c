@@ -115,7 +115,7 @@ static PyObject *expr_backward(py_expr *self, PyObject *args, PyObject *keywords
     py_gradients *gradients = sums == Py_None ? NULL : (py_gradients *)sums;
     py_call call;
     py_call_begin(&call);
-    py_array seed;
+    py_array seed = {0};
     bool ok = gradients && object == Py_None
                   ? differentiate(self, gradients, NULL)
                   : take_seed(&call, self, object, &seed) && differentiate(self, gradients, &seed);

@@ -177,6 +177,7 @@ static PyObject *call_op(const op_spec *spec, PyObject *const *args, Py_ssize_t 
     py_call_begin(&op.call);
     op.pool = NULL;
     op.parameter = NULL;
+    op.shape = op.values;
     return py_call_end(&op.call, take_all(&op, spec, args, given) ? build(&op, spec) : NULL);
 }
 
