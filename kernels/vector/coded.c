@@ -138,7 +138,7 @@ static void sweep(strip all, int64_t m) {
             s.rounded = w->scales ? all.rounded + i * pairs : NULL;
             s.steps = w->scales ? all.steps + i : NULL;
             for (int64_t r = 0; r < rows && tiles > 1; r++) prefetch_floats(s.y[r] + s.first, DG_CODED_STRIP);
-            (w->scales ? int8_strips : bf16_strips)[rows - 1](&s);
+            (w->scales ? int8_strips[rows - 1] : bf16_strips[rows - 1])(&s);
             s.ahead += s.ahead_step * (uintptr_t)pairs;
             if (s.ahead >= (STRIP_PANELS + 1) * panel_bytes) s.ahead = s.ahead_step = 0;
         }
