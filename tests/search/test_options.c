@@ -57,7 +57,7 @@ START_TEST(the_penalty_acts_on_log_probabilities_or_if_greedy_on_logits) {
 END_TEST
 
 START_TEST(renormalising_is_exact_however_little_is_left) {
-    toy_chain chain = {3, (const float[]){_i ? 1e7F : 1, 3, 1}};
+    toy_chain chain = {3, (const float[]){_i ? 1e7F : 1, 3, 1, 1, 1, 1, 1, 1, 1}};
     const toy_hypothesis *best =
         best_of(&chain, OPTIONS(.max_length = 1, .min_length = 1, .renormalise = true));
     ck_assert_double_eq_tol(best->raw_score, log(.75), 1e-5);
