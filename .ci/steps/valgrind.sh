@@ -2,6 +2,7 @@
 # Valgrind, for what AddressSanitizer misses: uninitialised values, and memory still reachable at exit.
 # It hides AVX-512, so the AVX2 kernels run. Suites that only start the command would give it nothing to watch.
 # The kernel harness has guards of its own, and would take longer than the rest.
+# So would the long streams and the decoding loop, which AddressSanitizer runs.
 # SentencePiece keeps memory until exit, which would be reported.
 export CK_FORK=no DYNGRAPH_TEST_QUICK=1 OPENBLAS_NUM_THREADS=1
 make test EXCEPT='.py .sh tests/cli/ tests/models/ tests/kernels/ tests/pretrained/' TEST_WRAPPER="valgrind --quiet --error-exitcode=99 \
