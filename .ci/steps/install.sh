@@ -60,7 +60,7 @@ awk '{ print $1 }' page.txt | sort -u | comm -13 - flags.txt | diff /dev/null -
 echo "== The tarball gives the same build, and holds every file that it reads"
 commands() { make --dry-run --always-make --no-print-directory -j1 -C "$1" BUILD=fresh V=1 all install; }
 diff <(commands "$checkout") <(commands "dyngraph-$version")
-(cd "$checkout" && find "$BUILD/obj" -name '*.d' -exec cat {} + | grep -oE '[^ :]+\.[ch]\b' | sort -u |
+(cd "$checkout" && find "$BUILD/obj" -name '*.d' -exec cat {} + | grep -oE '[^ :]+\.[ch]\b' | grep -v '^/' | sort -u |
     while read -r file; do [[ ! -e $file || -e $outside/dyngraph-$version/$file ]] || echo "$file is missing"; done) |
     diff /dev/null -
 diff -r "$checkout/dyngraph/packaging" "dyngraph-$version/dyngraph/packaging"
