@@ -30,8 +30,8 @@ static const char *const same_data[] = {
     "\"a\"\t\"good, \"\"so\"\" good\"\nb\tbad; sad\n",
     "a ||| good, \"so\" good\r\nb|||bad; sad",
     "label,text\na,\"good, \"\"so\"\" good\"\nb,bad; sad\n",
-    "\357\273\277Reviews, 2024;;\n;;\nid; Text ;LABEL\n1;good, \"so\" good;a\n;;\nid;Text;LABEL\n2;\"bad; "
-    "sad\";b\n",
+    ("\357\273\277Reviews, 2024;;\n;;\nid; Text ;LABEL\n1;good, \"so\" good;a\n;;\nid;Text;LABEL\n2;\"bad; "
+     "sad\";b\n"),
     "Reviews\nsentence\tlabel\n\"good, \"\"so\"\" good\"\ta\nbad; sad\tb\n",
     "sep=,\nAvis,Note\n\"good, \"\"so\"\" good\", a\nbad; sad, b\n",
 };
