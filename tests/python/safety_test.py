@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 import time
+import unittest
 import weakref
 from pathlib import Path
 
