@@ -25,7 +25,7 @@ static dg_expr decoder_step(dg_graph *graph, const network *net, dg_expr memory,
 
 static void report(dg_graph *graph, int steps, int32_t word) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(dg_graph_context(graph), &stats);
+    dg_context_get_stats(dg_graph_context(graph), &stats);
     printf("step %5d: word %3d, peak of %zu bytes with the weights\n", steps, word,
            stats.peak_reserved_bytes);
 }

@@ -35,13 +35,14 @@ static dg_status learn(dg_graph *graph, const dg_linear layers[2], dg_trainer *t
 int main(void) {
     dg_error error = {0};
     dg_context *context = dg_context_new(NULL, &error);
-    dg_graph *graph = dg_graph_new(context, &error);
-    dg_model *model = dg_model_new(context, "xor", 1, &error);
+    dg_graph *graph = context ? dg_graph_new(context, &error) : NULL;
+    dg_model *model = graph ? dg_model_new(context, "xor", 1, &error) : NULL;
     dg_linear layers[2];
     layers[0] = dg_linear_add(model, "hidden", 2, 8, true);
     layers[1] = dg_linear_add(model, "output", 8, 2, true);
-    dg_gradients *gradients = dg_gradients_new(model, &error);
-    dg_trainer *trainer = dg_trainer_new(model, DG_TRAINER_OPTIONS(.learning_rate = 0.02F), &error);
+    dg_gradients *gradients = model ? dg_gradients_new(model, &error) : NULL;
+    dg_trainer *trainer =
+        gradients ? dg_trainer_new(model, DG_TRAINER_OPTIONS(.learning_rate = 0.02F), &error) : NULL;
 
     if (error.status == DG_OK && learn(graph, layers, trainer, gradients) != DG_OK)
         error = *dg_graph_error(graph);

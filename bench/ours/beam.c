@@ -20,14 +20,14 @@ typedef struct {
 /* The back-pointers are the one thing that grows with the steps, so they are also reported by themselves. */
 static dg_pool_stats history_stats(dg_context *context) {
     dg_pool_stats pool = DG_POOL_STATS;
-    for (size_t i = 0; dg_context_pool_stats(context, i, &pool); i++)
+    for (size_t i = 0; dg_context_get_pool_stats(context, i, &pool); i++)
         if (strcmp(pool.name, "search-history") == 0) return pool;
     return DG_POOL_STATS;
 }
 
 static uint64_t allocations_beside_history(dg_context *context) {
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_memory(context, &memory);
+    dg_context_get_stats(context, &memory);
     return memory.system_allocations - history_stats(context).system_allocations;
 }
 
@@ -76,7 +76,7 @@ static bool request(bench *run, int64_t first, int64_t count, answer *result) {
         return false;
 
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_memory(run->context, &memory);
+    dg_context_get_stats(run->context, &memory);
     result->value = net->score;
     (void)snprintf(result->more, sizeof result->more,
                    ", \"bytes\": %zu, \"history_bytes\": %zu, \"steady_allocations\": %" PRIu64,

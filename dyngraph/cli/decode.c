@@ -21,7 +21,7 @@ static dg_status limit_memory(workspace *work, dg_error *error) {
     size_t weights = workspace_weight_bytes(work), bytes = (size_t)setting_integer(&work->options, "memory");
     if (dg_context_set_memory_limit(work->context, weights + bytes, NULL) == DG_OK) return DG_OK;
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_memory(work->context, &memory);
+    dg_context_get_stats(work->context, &memory);
     return dg_error_set(error, DG_ERROR_MEMORY,
                         "--memory %s is too small: %zu bytes are needed before any input is read",
                         setting_text(&work->options, "memory"), memory.reserved_bytes - weights);

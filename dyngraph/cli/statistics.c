@@ -6,14 +6,14 @@
 /* Advances `index` past the next pool that is not one of the model's. */
 static bool next_pool(const workspace *work, size_t *index, dg_pool_stats *pool) {
     *pool = DG_POOL_STATS;
-    while (dg_context_pool_stats(work->context, (*index)++, pool))
+    while (dg_context_get_pool_stats(work->context, (*index)++, pool))
         if (strncmp(pool->name, WEIGHTS_POOL, strlen(WEIGHTS_POOL)) != 0) return true;
     return false;
 }
 
 static dg_memory_stats memory_beside_weights(const workspace *work) {
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_memory(work->context, &memory);
+    dg_context_get_stats(work->context, &memory);
     size_t weights = workspace_weight_bytes(work);
     memory.peak_in_use_bytes -= weights;
     memory.peak_reserved_bytes -= weights;

@@ -10,7 +10,7 @@ const flag graph_flags[] = {
     {"tf32", FLAG_SWITCH, NULL, NULL, 0, 0, "on CUDA, let matrix products round to TF32, for speed"},
     {"pool-strategy", FLAG_TEXT, "NAME", NULL, 0, 0,
      "how pools get memory; see `dyngraph pools --help` (default: bump)"},
-    {"region-size", FLAG_BYTES, "BYTES", NULL, 1, 0x1p50,
+    {"region-size", FLAG_BYTES, "SIZE", NULL, 1, 0x1p50,
      "the size of each pool under --pool-strategy region"},
     {"trace", FLAG_TEXT, "FILE", NULL, 0, 0, "record every allocation, for `dyngraph pools FILE`"},
     {"no-batching", FLAG_SWITCH, NULL, NULL, 0, 0, "run each node by itself, to see what batching gains"},

@@ -45,8 +45,8 @@ static void print_line(dg_printer *printer, const dg_node *node) {
              node->flags & DG_NODE_COMPUTED ? "" : " pending");
 }
 
-dg_status dg_graph_write_text(dg_graph *graph, dg_writer *write, void *user) {
-    dg_printer printer = {write, user, false};
+dg_status dg_graph_write_text(dg_graph *graph, dg_writer write, void *closure) {
+    dg_printer printer = {write, closure, false};
     number_nodes(graph);
     if (graph->slots) dg_print(&printer, "parameters\n");
     for (const dg_slot *slot = graph->slots; slot; slot = slot->next) {
@@ -81,8 +81,8 @@ static void print_edges(dg_printer *printer, const dg_node *node) {
             dg_print(printer, "  n%" PRIu32 " -> n%" PRIu32 ";\n", node->args[i]->cursor, node->cursor);
 }
 
-dg_status dg_graph_write_dot(dg_graph *graph, dg_writer *write, void *user) {
-    dg_printer printer = {write, user, false};
+dg_status dg_graph_write_dot(dg_graph *graph, dg_writer write, void *closure) {
+    dg_printer printer = {write, closure, false};
     number_nodes(graph);
     dg_print(&printer, "digraph dyngraph {\n");
     for (const dg_slot *slot = graph->slots; slot; slot = slot->next) {

@@ -15,7 +15,7 @@ void dg_print(dg_printer *printer, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
     va_end(arguments);
-    printer->failed = !printer->write || !printer->write(printer->user, text, strlen(text));
+    printer->failed = !printer->write || !printer->write(printer->closure, text, strlen(text));
 }
 
 dg_status dg_printer_finish(const dg_printer *printer, dg_graph *graph) {

@@ -6,8 +6,8 @@
 #include "dyngraph/inspect.h"
 
 typedef struct {
-    dg_writer *write;
-    void *user;
+    dg_writer write;
+    void *closure;
     bool failed;
 } dg_printer;
 

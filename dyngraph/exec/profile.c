@@ -74,7 +74,7 @@ void dg_profile_add(dg_graph *graph, const char *op, const char *phase, size_t n
     row->seconds += seconds;
 }
 
-bool dg_profile_get(const dg_graph *graph, size_t index, dg_profile_row *row) {
+bool dg_profile_get_row(const dg_graph *graph, size_t index, dg_profile_row *row) {
     if (!graph->profile || index >= graph->profile->row_count) return false;
     dg_copy_sized(row, &graph->profile->rows[index]);
     return true;
@@ -89,13 +89,13 @@ static dg_status not_started(dg_graph *graph) {
     return dg_failure_status(dg_graph_fail(graph, DG_ERROR_ARGUMENT, "no profile has been started"));
 }
 
-dg_status dg_profile_write_table(dg_graph *graph, dg_writer *write, void *user) {
+dg_status dg_profile_write_table(dg_graph *graph, dg_writer write, void *closure) {
     dg_profile *profile = graph->profile;
     if (!profile) return not_started(graph);
     qsort(profile->rows, profile->row_count, sizeof profile->rows[0], slowest_first);
     double total = 0;
     for (size_t i = 0; i < profile->row_count; i++) total += profile->rows[i].seconds;
-    dg_printer printer = {write, user, false};
+    dg_printer printer = {write, closure, false};
     dg_print(&printer, "%-22s %-9s %10s %6s %10s %10s\n", "op", "phase", "ms", "%", "calls", "mean batch");
     for (size_t i = 0; i < profile->row_count; i++) {
         const dg_profile_row *row = &profile->rows[i];
@@ -106,10 +106,10 @@ dg_status dg_profile_write_table(dg_graph *graph, dg_writer *write, void *user) 
     return dg_printer_finish(&printer, graph);
 }
 
-dg_status dg_profile_write_trace(dg_graph *graph, dg_writer *write, void *user) {
+dg_status dg_profile_write_trace(dg_graph *graph, dg_writer write, void *closure) {
     const dg_profile *profile = graph->profile;
     if (!profile) return not_started(graph);
-    dg_printer printer = {write, user, false};
+    dg_printer printer = {write, closure, false};
     dg_print(&printer, "{\"traceEvents\":[");
     for (size_t i = 0; i < profile->event_count; i++) {
         const event *e = &profile->events[i];

@@ -14,6 +14,16 @@ void dg_copy_sized(void *to, const void *from) {
     if (shared > sizeof(size_t)) memcpy((size_t *)to + 1, (const size_t *)from + 1, shared - sizeof(size_t));
 }
 
+const char *dg_take_options(void *to, const void *from) {
+    if (!from) return NULL;
+    size_t known = *(const size_t *)to, given = *(const size_t *)from;
+    if (given <= sizeof(size_t)) return "the struct has no size: it must come from its DG_ macro";
+    dg_copy_sized(to, from);
+    for (size_t i = known; i < given; i++)
+        if (((const char *)from)[i]) return "the struct sets a field that dyngraph " DG_VERSION " lacks";
+    return NULL;
+}
+
 dg_status dg_error_from_refusal(dg_error *error, const dg_refusal *refusal) {
     return dg_error_set(error, DG_ERROR_MEMORY, "%s", refusal->message);
 }
@@ -64,7 +74,8 @@ static dg_status choose_source(dg_chunk_source *source, const dg_context *contex
                                const dg_context_options *options, dg_error *error) {
     const dg_backend *backend = context->backend;
     dg_memory_source given = {.size = sizeof given};
-    dg_copy_sized(&given, options->source);
+    const char *fault = dg_take_options(&given, options->source);
+    if (fault) return dg_error_set(error, DG_ERROR_ARGUMENT, "memory source: %s", fault);
     if (!backend->host && (options->source || options->buffer))
         return dg_error_set(error, DG_ERROR_ARGUMENT,
                             "a source or a buffer is host memory, and cannot serve \"%s\"", options->device);
@@ -108,7 +119,11 @@ static void close_context(dg_arena *arena, const dg_backend *backend, void *devi
 
 dg_context *dg_context_new(const dg_context_options *options, dg_error *error) {
     dg_context_options settings = *DG_CONTEXT_OPTIONS();
-    dg_copy_sized(&settings, options);
+    const char *fault = dg_take_options(&settings, options);
+    if (fault) {
+        dg_error_set(error, DG_ERROR_ARGUMENT, "context options: %s", fault);
+        return NULL;
+    }
     dg_context draft = {.checking = settings.checking, .references = 1};
     if (open_device(&draft, &settings, error) != DG_OK) return NULL;
     draft.arena = new_arena(&draft, &settings, error);
@@ -149,7 +164,7 @@ void dg_context_trim(dg_context *context) {
     dg_arena_trim(context->arena);
 }
 
-void dg_context_memory(dg_context *context, dg_memory_stats *stats) {
+void dg_context_get_stats(dg_context *context, dg_memory_stats *stats) {
     dg_arena_stats arena = dg_arena_get_stats(context->arena);
     dg_copy_sized(stats, &(dg_memory_stats){.size = sizeof *stats,
                                             .limit = arena.limit,
@@ -174,7 +189,7 @@ void dg_pool_stats_fill(dg_pool_stats *stats, const dg_arena_pool_stats *row) {
     dg_copy_sized(stats, &full);
 }
 
-bool dg_context_pool_stats(dg_context *context, size_t index, dg_pool_stats *stats) {
+bool dg_context_get_pool_stats(dg_context *context, size_t index, dg_pool_stats *stats) {
     dg_arena_pool_stats row;
     if (!dg_arena_pool_at(context->arena, index, &row)) return false;
     dg_pool_stats_fill(stats, &row);

@@ -135,7 +135,7 @@ void dg_embeddings_free(dg_embeddings *file) {
     free(file);
 }
 
-int64_t dg_embeddings_size(const dg_embeddings *file) {
+int64_t dg_embeddings_width(const dg_embeddings *file) {
     return file->size;
 }
 

@@ -31,7 +31,7 @@ dg_status word_vectors_open(word_vectors *vectors, const char *path, settings *c
     if (!vectors->stream) return out_of_memory(error);
     vectors->file = dg_embeddings_open_stream(vectors->stream, lines_name(vectors->lines), error);
     if (!vectors->file) return explain(vectors, error);
-    double size = (double)dg_embeddings_size(vectors->file);
+    double size = (double)dg_embeddings_width(vectors->file);
     if (!setting_given(config, "embedding")) return settings_set(config, "embedding", size, error);
     if (setting_number(config, "embedding") == size) return DG_OK;
     return dg_error_set(error, DG_ERROR_ARGUMENT,

@@ -5,9 +5,9 @@
 #include <math.h>
 
 typedef struct {
-    dg_check_options options;
-    dg_expr (*build)(dg_graph *graph, void *user);
-    void *user;
+    dg_gradient_check_options options;
+    dg_expr (*build)(dg_graph *graph, void *closure);
+    void *closure;
     dg_graph *graph, *holder; /* The first is cleared for each evaluation; the second lends memory. */
     dg_gradients *gradients;
     dg_error *error;
@@ -16,7 +16,7 @@ typedef struct {
 static dg_expr build_loss(const checker *check) {
     dg_graph_clear(check->graph);
     dg_graph_set_seed(check->graph, check->options.seed);
-    return check->build(check->graph, check->user);
+    return check->build(check->graph, check->closure);
 }
 
 static dg_status report(const checker *check, const dg_graph *graph, dg_status status) {
@@ -75,12 +75,15 @@ static dg_status check_model(checker *check, dg_model *model) {
     return status;
 }
 
-dg_status dg_gradient_check(dg_model *model, dg_expr (*build)(dg_graph *graph, void *user), void *user,
-                            const dg_check_options *options, dg_error *error) {
+dg_status dg_gradient_check(dg_model *model, dg_expr (*build)(dg_graph *graph, void *closure), void *closure,
+                            const dg_gradient_check_options *options, dg_error *error) {
     dg_error unwanted;
-    checker check = {
-        .options = *DG_CHECK_OPTIONS(), .build = build, .user = user, .error = error ? error : &unwanted};
-    dg_copy_sized(&check.options, options);
+    checker check = {.options = *DG_GRADIENT_CHECK_OPTIONS(),
+                     .build = build,
+                     .closure = closure,
+                     .error = error ? error : &unwanted};
+    const char *fault = dg_take_options(&check.options, options);
+    if (fault) return dg_error_set(error, DG_ERROR_ARGUMENT, "gradient check: %s", fault);
     if (!model || !build || !(check.options.step > 0) || !(check.options.tolerance >= 0))
         return dg_error_set(error, DG_ERROR_ARGUMENT,
                             "gradient check: needs a model, a function, a positive step and a tolerance");

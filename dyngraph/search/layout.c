@@ -71,7 +71,8 @@ static dg_search *place_search(layout *plan, size_t source_count, size_t most_ru
     for (size_t i = 0; i < source_count; i++)
         search.sources[i] = (dg_search_source){.finished = finished + i * beam};
     if (options->sampling) {
-        search.sampling = *options->sampling;
+        search.sampling = *DG_SAMPLING_OPTIONS();
+        dg_search_take("DG_SAMPLING_OPTIONS", &search.sampling, options->sampling, NULL);
         search.options.sampling = &placed->sampling;
     }
     *placed = search;

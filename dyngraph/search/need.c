@@ -29,7 +29,7 @@ static double weigh_pool(const dg_pool *pool) {
 
 static dg_memory_stats memory_of(const dg_decoder *decoder) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(dg_graph_context(decoder->graph), &stats);
+    dg_context_get_stats(dg_graph_context(decoder->graph), &stats);
     return stats;
 }
 

@@ -1,3 +1,4 @@
+#include "dyngraph/graph/context.h"
 #include "dyngraph/search/stepper.h"
 
 #include <inttypes.h>
@@ -76,8 +77,15 @@ static bool rules_valid(const dg_search_options *options, dg_error *error) {
     return valid;
 }
 
-static bool sampling_valid(const dg_sampling_options *sampling, dg_error *error) {
-    return holds(sampling->size == sizeof *sampling, "sampling must come from DG_SAMPLING_OPTIONS", error) &&
+bool dg_search_take(const char *name, void *to, const void *given, dg_error *error) {
+    const char *fault = dg_take_options(to, given);
+    if (fault) dg_error_set(error, DG_ERROR_ARGUMENT, "search: %s: %s", name, fault);
+    return !fault;
+}
+
+static bool sampling_valid(const dg_sampling_options *given, dg_error *error) {
+    dg_sampling_options *sampling = DG_SAMPLING_OPTIONS();
+    return dg_search_take("DG_SAMPLING_OPTIONS", sampling, given, error) &&
            holds(sampling->temperature > 0 && isfinite(sampling->temperature),
                  "temperature must be finite and above 0", error) &&
            within("top_k", sampling->top_k, 0, INT32_MAX, error) &&
@@ -86,15 +94,12 @@ static bool sampling_valid(const dg_sampling_options *sampling, dg_error *error)
 
 dg_status dg_search_check_options(const dg_search_options *options, size_t source_count,
                                   dg_search_options *checked, dg_error *error) {
-    const dg_search_options *defaults = DG_SEARCH_OPTIONS();
-    if (!options) options = defaults;
-    bool valid = holds(options->size == sizeof *options, "options must come from DG_SEARCH_OPTIONS", error) &&
-                 numbers_valid(options, error) && lists_valid(options, source_count, error) &&
-                 rules_valid(options, error) &&
-                 (!options->sampling || sampling_valid(options->sampling, error));
-    if (!valid) return DG_ERROR_ARGUMENT;
-    *checked = *options;
-    return DG_OK;
+    *checked = *DG_SEARCH_OPTIONS();
+    bool valid = dg_search_take("DG_SEARCH_OPTIONS", checked, options, error) &&
+                 numbers_valid(checked, error) && lists_valid(checked, source_count, error) &&
+                 rules_valid(checked, error) &&
+                 (!checked->sampling || sampling_valid(checked->sampling, error));
+    return valid ? DG_OK : DG_ERROR_ARGUMENT;
 }
 
 static bool tokens_fit(const char *kind, dg_token_sequence list, int64_t vocabulary, dg_error *error) {

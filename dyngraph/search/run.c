@@ -86,7 +86,10 @@ dg_status dg_search_run(dg_graph *graph, const dg_search_model *model, size_t so
                         dg_error *error) {
     if (!graph || !receive)
         return dg_error_set(error, DG_ERROR_ARGUMENT, "search: the graph or the receiver is NULL");
-    if (!model || model->size != sizeof *model || !model->step)
+    dg_search_model *taken = DG_SEARCH_MODEL();
+    if (!dg_search_take("DG_SEARCH_MODEL", taken, model, error)) return DG_ERROR_ARGUMENT;
+    model = taken;
+    if (!model->step)
         return dg_error_set(error, DG_ERROR_ARGUMENT,
                             "search: the model must come from DG_SEARCH_MODEL, with a step");
     if (model->state_count > DG_MAX_SEARCH_STATES)

@@ -119,6 +119,8 @@ static inline bool dg_search_ends(const dg_search *search, const dg_search_sourc
 /* Checks `options`, or the defaults for NULL, and copies them to `checked`. */
 dg_status dg_search_check_options(const dg_search_options *options, size_t source_count,
                                   dg_search_options *checked, dg_error *error);
+/* dg_take_options, for the struct that the macro `name` makes. */
+bool dg_search_take(const char *name, void *to, const void *given, dg_error *error);
 /* Checks the tokens that checked options name. */
 dg_status dg_search_check_vocabulary(const dg_search_options *options, int64_t vocabulary, dg_error *error);
 dg_status dg_search_check_source(const dg_source *source, uint64_t number, dg_error *error);

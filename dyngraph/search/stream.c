@@ -176,10 +176,9 @@ static void run(dg_streamer *streamer) {
 static dg_status check_call(dg_graph *graph, const dg_stream_model *model, const dg_stream *stream,
                             const dg_search_options *options, dg_error *error) {
     const char *complaint = NULL;
-    if (!graph || !model || model->size != sizeof *model || !model->step)
+    if (!graph || !model->step)
         complaint = "it needs a graph, and a model from DG_STREAM_MODEL with a step";
-    else if (!stream || stream->size != sizeof *stream || !stream->read || !stream->receive ||
-             stream->look_ahead < 1)
+    else if (!stream->read || !stream->receive || stream->look_ahead < 1)
         complaint = "the stream must come from DG_STREAM, with both callbacks and a look-ahead of 1 or more";
     else if (model->state_count > DG_MAX_SEARCH_STATES)
         complaint = "the model has more than DG_MAX_SEARCH_STATES states";
@@ -203,6 +202,13 @@ static void empty_caches(const dg_stream_model *model) {
 
 dg_status dg_search_stream(dg_graph *graph, const dg_stream_model *model, const dg_stream *stream,
                            const dg_search_options *options, dg_error *error) {
+    dg_stream_model *taken_model = DG_STREAM_MODEL();
+    dg_stream *taken_stream = DG_STREAM();
+    if (!dg_search_take("DG_STREAM_MODEL", taken_model, model, error) ||
+        !dg_search_take("DG_STREAM", taken_stream, stream, error))
+        return DG_ERROR_ARGUMENT;
+    model = taken_model;
+    stream = taken_stream;
     dg_streamer streamer = {.decoder = {.graph = graph, .model = &streamer.stepping},
                             .model = model,
                             .stream = stream,

@@ -97,7 +97,11 @@ static void place_state(dg_trainer *trainer) {
 
 dg_trainer *dg_trainer_new(dg_model *model, const dg_trainer_options *options, dg_error *error) {
     dg_trainer_options settings = *DG_TRAINER_OPTIONS();
-    dg_copy_sized(&settings, options);
+    const char *fault = dg_take_options(&settings, options);
+    if (fault) {
+        dg_error_set(error, DG_ERROR_ARGUMENT, "trainer options: %s", fault);
+        return NULL;
+    }
     if (settle_options(model, &settings, error) != DG_OK) return NULL;
     dg_arena_pool *records = NULL;
     dg_trainer *trainer =

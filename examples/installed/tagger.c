@@ -87,8 +87,8 @@ static bool print_tags(void *closure, size_t sentence, const dg_search_result *r
 int main(void) {
     dg_error error = {0};
     dg_context *context = dg_context_new(DG_CONTEXT_OPTIONS(.memory_limit = BUDGET), &error);
-    dg_graph *graph = dg_graph_new(context, &error);
-    dg_model *model = dg_model_new(context, "tagger", 1, &error);
+    dg_graph *graph = context ? dg_graph_new(context, &error) : NULL;
+    dg_model *model = graph ? dg_model_new(context, "tagger", 1, &error) : NULL;
     tagger net = {0};
     net.words = dg_model_add_table(model, "words", DG_SHAPE(WORDS, EMBEDDING), DG_GLOROT);
     net.tags = dg_model_add_table(model, "tags", DG_SHAPE(TAGS, EMBEDDING), DG_GLOROT);
@@ -104,7 +104,7 @@ int main(void) {
             print_tags, &net, &error);
     if (error.status == DG_OK) {
         dg_memory_stats memory = DG_MEMORY_STATS;
-        dg_context_memory(context, &memory);
+        dg_context_get_stats(context, &memory);
         printf("%zu of %d right, in at most %zu of %zu bytes\n", net.correct, SENTENCES,
                memory.peak_reserved_bytes, memory.limit);
     } else {

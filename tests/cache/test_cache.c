@@ -32,7 +32,7 @@ static dg_expr means(void) {
 
 static dg_pool_stats pool_named(const char *name) {
     dg_pool_stats stats = DG_POOL_STATS;
-    for (size_t i = 0; dg_context_pool_stats(context, i, &stats); i++)
+    for (size_t i = 0; dg_context_get_pool_stats(context, i, &stats); i++)
         if (strcmp(stats.name, name) == 0) return stats;
     ck_abort_msg("no pool %s", name);
     return stats;

@@ -148,7 +148,7 @@ START_TEST(each_read_schedules_only_the_new_nodes) {
     start_counting();
     for (int i = 1; i <= READS; i++) ASSERT_VALUE(x = dg_scale_shift(x, 1, 1), (float)i);
     dg_profile_row row = DG_PROFILE_ROW;
-    ck_assert(dg_profile_get(graph, 0, &row));
+    ck_assert(dg_profile_get_row(graph, 0, &row));
     ck_assert_str_eq(row.phase, "schedule");
     ck_assert_uint_eq(row.nodes, READS + 1);
 }

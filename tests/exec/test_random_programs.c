@@ -273,7 +273,7 @@ static void run_program(uint64_t seed, int variant, dg_context *eager) {
     ck_assert_int_eq(dg_context_set_memory_limit(context, limit, NULL), DG_OK);
     for (int i = 0; i < ACTIONS; i++) act();
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(context, &stats);
+    dg_context_get_stats(context, &stats);
     ck_assert(!limit || stats.peak_reserved_bytes <= limit);
     dg_context_set_memory_limit(context, 0, NULL);
     for (int s = 0; s < SIDES; s++) {

@@ -10,7 +10,7 @@ static dg_expr ones(size_t bytes) {
 
 static dg_memory_stats memory(void) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(context, &stats);
+    dg_context_get_stats(context, &stats);
     return stats;
 }
 

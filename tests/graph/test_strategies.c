@@ -133,7 +133,7 @@ START_TEST(a_context_over_a_buffer_never_calls_malloc) {
     ck_assert_uint_eq(heap_after, heap_before);
     ck_assert_str_eq(error.message, "");
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(other, &stats);
+    dg_context_get_stats(other, &stats);
     ck_assert(stats.system_allocations == 0 && stats.limit == sizeof buffer - 3);
     train(context, &usual);
     ASSERT_CLOSE(got.values, usual.values, GRADIENT_COUNT, 1e-5F);

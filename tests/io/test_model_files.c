@@ -257,7 +257,7 @@ END_TEST
 
 static size_t reserved_bytes(void) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(context, &stats);
+    dg_context_get_stats(context, &stats);
     return stats.reserved_bytes;
 }
 

@@ -60,7 +60,7 @@ START_TEST(a_long_prompt_needs_little_memory) {
 END_TEST
 
 START_TEST(rare_words_are_unknown_and_never_written) {
-    train("--vocabulary 4");
+    train("--max-vocabulary 4");
     ck_assert_double_eq(json_figure(run_ok("dyngraph eval m train"), "unknown"), 4);
     ck_assert_ptr_null(strstr(run_ok("echo | dyngraph decode m --nbest 5"), "<unk>"));
 }

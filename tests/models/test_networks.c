@@ -127,7 +127,7 @@ START_TEST(a_language_models_softmaxes_run_as_one_batch) {
     ck_assert_int_eq(dg_forward(&loss, 1), DG_OK);
     uint64_t calls = 0, nodes = 0;
     dg_profile_row row = DG_PROFILE_ROW;
-    for (size_t i = 0; dg_profile_get(graph, i, &row); i++) {
+    for (size_t i = 0; dg_profile_get_row(graph, i, &row); i++) {
         if (strcmp(row.op, "cross_entropy") != 0) continue;
         calls += row.calls;
         nodes += row.nodes;

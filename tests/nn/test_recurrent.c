@@ -37,8 +37,8 @@ START_TEST(gradients_agree_with_finite_differences) {
         dg_birnn_add(model, "rnn", IN, HIDDEN, DG_RNN_OPTIONS(.kind = (dg_rnn_kind)_i, .layers = 2));
     randomise_model();
     dg_error error = {0};
-    ck_assert_msg(dg_gradient_check(model, dropped_loss, &rnn, DG_CHECK_OPTIONS(.samples = 2, .step = 2e-3F),
-                                    &error) == DG_OK,
+    ck_assert_msg(dg_gradient_check(model, dropped_loss, &rnn,
+                                    DG_GRADIENT_CHECK_OPTIONS(.samples = 2, .step = 2e-3F), &error) == DG_OK,
                   "%s", error.message);
 }
 END_TEST

@@ -37,8 +37,8 @@ static dg_expr wide_loss(dg_graph *target, void *tree) {
 
 START_TEST(gradients_agree_with_finite_differences) {
     dg_error error = {0};
-    dg_status status =
-        dg_gradient_check(model, wide_loss, (void *)add_tree(_i), DG_CHECK_OPTIONS(.samples = 2), &error);
+    dg_status status = dg_gradient_check(model, wide_loss, (void *)add_tree(_i),
+                                         DG_GRADIENT_CHECK_OPTIONS(.samples = 2), &error);
     ck_assert_msg(status == DG_OK, "%s", error.message);
 }
 END_TEST

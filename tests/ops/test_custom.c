@@ -161,7 +161,7 @@ START_TEST(the_checker_finds_a_wrong_backward_and_restores_the_model) {
     ck_assert_msg(dg_gradient_check(model, noisy_loss, &(float){1}, NULL, &error) == DG_OK, "%s",
                   error.message);
     ck_assert_int_eq(
-        dg_gradient_check(model, noisy_loss, &(float){1.1F}, DG_CHECK_OPTIONS(.samples = 1), &error),
+        dg_gradient_check(model, noisy_loss, &(float){1.1F}, DG_GRADIENT_CHECK_OPTIONS(.samples = 1), &error),
         DG_ERROR_NUMERIC);
     ck_assert_msg(strstr(error.message, "4.4 for value 1 of \"b\""), "%s", error.message);
     ck_assert_int_eq(dg_gradient_check(model, noisy_loss, &(float){0}, NULL, &error), DG_ERROR_ARGUMENT);

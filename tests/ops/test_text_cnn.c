@@ -62,7 +62,7 @@ static double run_minibatches(dg_trainer *trainer, int count, uint64_t *seed) {
 
 static dg_memory_stats memory(void) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(context, &stats);
+    dg_context_get_stats(context, &stats);
     return stats;
 }
 

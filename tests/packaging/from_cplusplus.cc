@@ -26,7 +26,7 @@ static bool a_graph_computes() {
     float sum = 0;
     dg_read(dg_affine(dg_parameter(graph, w), x, DG_NONE), &sum, 1);
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_memory(context, &memory);
+    dg_context_get_stats(context, &memory);
     dg_model_free(model);
     dg_graph_free(graph);
     dg_context_free(context);

@@ -25,13 +25,13 @@ void toy_tear_down(void) {
 
 dg_memory_stats toy_memory(void) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(toy_context, &stats);
+    dg_context_get_stats(toy_context, &stats);
     return stats;
 }
 
 dg_pool_stats toy_pool_stats(const char *name) {
     dg_pool_stats stats = DG_POOL_STATS;
-    for (size_t i = 0; dg_context_pool_stats(toy_context, i, &stats); i++)
+    for (size_t i = 0; dg_context_get_pool_stats(toy_context, i, &stats); i++)
         if (strcmp(stats.name, name) == 0) return stats;
     ck_abort_msg("no pool %s", name);
 }

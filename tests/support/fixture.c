@@ -63,7 +63,7 @@ dg_gradients *gradients(void) {
 
 size_t reserved_bytes(void) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(context, &stats);
+    dg_context_get_stats(context, &stats);
     return stats.reserved_bytes;
 }
 
@@ -75,7 +75,7 @@ dg_pool_stats stats_of(const dg_pool *pool) {
 
 uint64_t forward_calls(const char *op) {
     dg_profile_row row = DG_PROFILE_ROW;
-    for (size_t i = 0; dg_profile_get(graph, i, &row); i++)
+    for (size_t i = 0; dg_profile_get_row(graph, i, &row); i++)
         if (strcmp(row.op, op) == 0 && strcmp(row.phase, "forward") == 0) return row.calls;
     return 0;
 }

@@ -99,7 +99,7 @@ static size_t backward_batches(dg_expr loss) {
     ASSERT_OK(dg_backward(loss, gradients()));
     size_t calls = 0;
     dg_profile_row row = DG_PROFILE_ROW;
-    for (size_t i = 0; dg_profile_get(graph, i, &row); i++)
+    for (size_t i = 0; dg_profile_get_row(graph, i, &row); i++)
         calls += strcmp(row.phase, "backward") == 0 ? row.calls : 0;
     return calls;
 }

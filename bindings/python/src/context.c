@@ -42,7 +42,7 @@ py_context *py_context_or_default(PyObject *object) {
 
 static PyObject *context_memory(py_context *self, PyObject *unused) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(self->context, &stats);
+    dg_context_get_stats(self->context, &stats);
     return PY_RECORD("MemoryStats", "(kkkkkK)", stats.limit, stats.reserved_bytes, stats.peak_reserved_bytes,
                      stats.cached_bytes, stats.peak_in_use_bytes,
                      (unsigned long long)stats.system_allocations);
@@ -58,7 +58,7 @@ PyObject *py_pool_stats(const dg_pool_stats *stats) {
 static PyObject *context_pool_stats(py_context *self, PyObject *unused) {
     PyObject *rows = PyList_New(0);
     dg_pool_stats stats = DG_POOL_STATS;
-    for (size_t i = 0; rows && dg_context_pool_stats(self->context, i, &stats); i++)
+    for (size_t i = 0; rows && dg_context_get_pool_stats(self->context, i, &stats); i++)
         rows = py_append(rows, py_pool_stats(&stats));
     return rows;
 }
@@ -96,7 +96,7 @@ static PyObject *get_backend(py_context *self, void *unused) {
 
 static PyObject *get_limit(py_context *self, void *unused) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(self->context, &stats);
+    dg_context_get_stats(self->context, &stats);
     return PyLong_FromSize_t(stats.limit);
 }
 

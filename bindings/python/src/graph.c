@@ -95,7 +95,7 @@ static PyObject *graph_forward(py_graph *self, PyObject *expressions) {
                        py_finish(self, dg_forward(exprs.items, exprs.count)) ? Py_NewRef(Py_None) : NULL);
 }
 
-static PyObject *text_of(py_graph *self, dg_status (*write)(dg_graph *, dg_writer *, void *)) {
+static PyObject *text_of(py_graph *self, dg_status (*write)(dg_graph *, dg_writer, void *)) {
     if (!py_graph_ready(self)) return NULL;
     char *text = NULL;
     size_t length = 0;
@@ -140,7 +140,7 @@ static PyObject *graph_profile(py_graph *self, PyObject *unused) {
     dg_profile_row row = DG_PROFILE_ROW;
     for (size_t i = 0; rows; i++) {
         if (!py_graph_ready(self)) return py_append(rows, NULL);
-        if (!dg_profile_get(self->graph, i, &row)) break;
+        if (!dg_profile_get_row(self->graph, i, &row)) break;
         rows = py_append(rows,
                          PY_RECORD("ProfileRow", "(ssKKd)", row.op, row.phase, (unsigned long long)row.calls,
                                    (unsigned long long)row.nodes, row.seconds));

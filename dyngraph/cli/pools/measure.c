@@ -59,7 +59,7 @@ static void purge_other_allocators(void) {
 
 static dg_memory_stats memory_of(dg_context *context) {
     dg_memory_stats stats = DG_MEMORY_STATS;
-    dg_context_memory(context, &stats);
+    dg_context_get_stats(context, &stats);
     return stats;
 }
 
@@ -88,7 +88,7 @@ static void meter_tick(void *closure) {
 static size_t weight_bytes(dg_context *context) {
     size_t bytes = 0;
     dg_pool_stats pool = DG_POOL_STATS;
-    for (size_t i = 0; dg_context_pool_stats(context, i, &pool); i++)
+    for (size_t i = 0; dg_context_get_pool_stats(context, i, &pool); i++)
         if (strcmp(pool.strategy, "exact") == 0) bytes += pool.reserved_bytes;
     return bytes;
 }

@@ -21,6 +21,7 @@ typedef struct {
     float *gradient; /* NULL in forward, and for an input that needs none. */
 } dg_tensor;
 
+/* Made by the library, and may gain fields. */
 typedef struct {
     const dg_tensor *inputs;
     size_t input_count;
@@ -55,15 +56,16 @@ typedef struct {
     float tolerance; /* On |computed - measured| / (1 + |measured|). */
     size_t samples;  /* The most values to try in each parameter, evenly spaced; 0 for all. */
     uint64_t seed;   /* Given to the graph before each build, so that random ops draw alike. */
-} dg_check_options;
-#define DG_CHECK_OPTIONS(...) DG_OPTIONS(dg_check_options, .step = 1e-2F, .tolerance = 1e-2F, __VA_ARGS__)
+} dg_gradient_check_options;
+#define DG_GRADIENT_CHECK_OPTIONS(...)                                                                       \
+    DG_OPTIONS(dg_gradient_check_options, .step = 1e-2F, .tolerance = 1e-2F, __VA_ARGS__)
 
 /* Compares backward with finite differences for the model's parameters, in a graph of its own. `build` is
  * called for each evaluation, and returns a loss. The first value that disagrees gives DG_ERROR_NUMERIC, with
  * its parameter, index and both numbers. The parameters end with the values they had, in a new version.
  * `options` may be NULL. */
-DG_API dg_status dg_gradient_check(dg_model *model, dg_expr (*build)(dg_graph *graph, void *user), void *user,
-                                   const dg_check_options *options, dg_error *error);
+DG_API dg_status dg_gradient_check(dg_model *model, dg_expr (*build)(dg_graph *graph, void *closure),
+                                   void *closure, const dg_gradient_check_options *options, dg_error *error);
 
 DG_END_DECLARATIONS
 

@@ -1,4 +1,17 @@
-/* Errors, shapes and handles: what every other header builds on. */
+/* Errors, shapes and handles, and the conventions that hold in every header unless a comment says otherwise.
+ *
+ * Ownership. What has a dg_*_free is the caller's until then. Every dg_*_free accepts NULL, and objects may
+ * be freed in any order, since each keeps what it needs of its context and model. Any other pointer that a
+ * call returns is borrowed, never freed, and lasts as long as the object that was asked. An expression
+ * belongs to the pool that was current when it was built, and ends when that is cleared.
+ *
+ * Arguments. The object comes first and the error last. Strings, arrays and options are read during the call
+ * and not kept. A callback's `closure` stays the caller's, and what a callback is given lasts until it
+ * returns. NULL options are the defaults. An index past the last gives NULL or false.
+ *
+ * Failure. A call that takes a dg_error reports there. Calls on a graph or on expressions report to
+ * dg_graph_error, and those that add to a model to dg_model_error. They return a status, NULL or an invalid
+ * expression. */
 #ifndef DYNGRAPH_BASE_H
 #define DYNGRAPH_BASE_H
 
@@ -17,19 +30,28 @@
 #define DG_END_DECLARATIONS
 #endif
 
-/* Option structs begin with their own size, so that they can grow. Each has a macro that sets the size and
- * the defaults, takes designated initialisers to override them, and gives a pointer that lasts to the end of
- * the block. In C++ it gives the struct itself: see dyngraph/cplusplus.h. */
+/* Structs that begin with `size` can grow, and must come from their macro, such as DG_TRAINER_OPTIONS(...).
+ * It sets the size and the defaults, takes designated initialisers to override them, and gives a pointer that
+ * lasts to the end of the block; in C++, the struct itself. Fields that an older program lacks take their
+ * defaults, and one that an older library lacks is refused unless it is zero. A dg_*_get_* call fills the
+ * fields that both know. The macros from here to dg_status only serve those, and are not for programs. */
 #ifdef __cplusplus
 #include "dyngraph/cplusplus.h"
 #else
+/* Overriding a default is the point, but -Wextra warns of it. GCC cannot be told within an expression, so
+ * there the warning is off for the rest of the file. */
+#ifdef __clang__
+#define DG_OPTIONS(type, ...)                                                                                \
+    _Pragma("clang diagnostic push") _Pragma("clang diagnostic ignored \"-Winitializer-overrides\"")(        \
+        &(type){.size = sizeof(type), __VA_ARGS__}) _Pragma("clang diagnostic pop")
+#else
+#pragma GCC diagnostic ignored "-Woverride-init"
 #define DG_OPTIONS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
+#endif
 #define DG_SIZED(type) ((type){.size = sizeof(type)})
 #define DG_VALUE(type, ...) ((type){__VA_ARGS__})
 #define DG_BATCH_SHAPE(examples, ...)                                                                        \
     ((dg_shape){(int)(sizeof((int64_t[]){__VA_ARGS__}) / sizeof(int64_t)), (examples), {__VA_ARGS__}})
-/* Overriding a default is the point, and GCC cannot silence the warning within one expression. */
-#pragma GCC diagnostic ignored "-Woverride-init"
 #endif
 
 DG_BEGIN_DECLARATIONS
@@ -91,7 +113,8 @@ typedef struct {
     uint64_t serial;
 } dg_expr;
 
-/* The zero expression: "none" where an argument is optional, and an error elsewhere. */
+/* The zero expression: "none" where an argument is optional, and an error elsewhere. dg_expr_graph gives NULL
+ * for it. */
 #define DG_NONE DG_VALUE(dg_expr, NULL, 0)
 
 DG_END_DECLARATIONS

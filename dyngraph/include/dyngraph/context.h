@@ -19,8 +19,8 @@ typedef struct {
     /* Slow, for debugging: fills cleared memory with NaNs, verifies that borrowed buffers did not change, and
      * names the first node to make a NaN, or a gradient that is not finite. */
     bool checking;
-    bool allow_tf32; /* On CUDA, lets matrix products round their operands to ten bits of fraction, for speed.
-                      */
+    /* On CUDA, lets matrix products round their operands to ten bits of fraction, for speed. */
+    bool allow_tf32;
     /* Of the graphs' pools; see dg_pool_strategy_name. NULL for $DYNGRAPH_POOL_STRATEGY, or else "bump". */
     const char *pool_strategy;
     /* The size of a "region" with neither a size nor a cap of its own. 0 for 64 MiB, or a sixteenth of the
@@ -30,7 +30,8 @@ typedef struct {
     size_t strategy_count;
     const dg_memory_source *source; /* Copied. NULL for the system's memory. On the CPU only. */
     /* Not NULL: the context keeps everything here and never calls malloc or mmap. The limit starts at no more
-     * than `buffer_bytes`. On the CPU only. */
+     * than `buffer_bytes`. It is borrowed until all that was made from the context is freed. On the CPU only.
+     */
     void *buffer;
     size_t buffer_bytes;
     /* A file to record allocations in; "" for none. NULL for $DYNGRAPH_TRACE, with ".2", ".3"... added while
@@ -39,8 +40,7 @@ typedef struct {
 } dg_context_options;
 #define DG_CONTEXT_OPTIONS(...) DG_OPTIONS(dg_context_options, .device = "cpu", __VA_ARGS__)
 
-/* `options` may be NULL. The context's memory is released once it and all that was made from it are freed, in
- * any order. Every dg_*_free accepts NULL. */
+/* The context's memory is released once it and all that was made from it are freed. */
 DG_API dg_context *dg_context_new(const dg_context_options *options, dg_error *error);
 DG_API void dg_context_free(dg_context *context);
 
@@ -55,8 +55,8 @@ DG_API void dg_context_trim(dg_context *context);
 typedef struct {
     size_t size;
     size_t limit;
-    size_t reserved_bytes,
-        peak_reserved_bytes;  /* All that counts against the limit, cached chunks included. */
+    size_t reserved_bytes; /* All that counts against the limit, cached chunks included. */
+    size_t peak_reserved_bytes;
     size_t cached_bytes;      /* Held by no pool, and released before any request is refused. */
     size_t peak_in_use_bytes; /* The most that reserved less cached has been. */
     uint64_t system_allocations;
@@ -79,10 +79,10 @@ typedef struct {
 #define DG_POOL_STATS DG_SIZED(dg_pool_stats)
 
 /* Fills `stats`, which starts as DG_MEMORY_STATS. */
-DG_API void dg_context_memory(dg_context *context, dg_memory_stats *stats);
+DG_API void dg_context_get_stats(dg_context *context, dg_memory_stats *stats);
 /* Fills `stats`, which starts as DG_POOL_STATS, for the pool at `index` among all of the context's, the
  * library's own included, oldest first. False past the last. */
-DG_API bool dg_context_pool_stats(dg_context *context, size_t index, dg_pool_stats *stats);
+DG_API bool dg_context_get_pool_stats(dg_context *context, size_t index, dg_pool_stats *stats);
 /* Starts every peak again from the present use. No other thread may be using the context. */
 DG_API void dg_context_reset_peaks(dg_context *context);
 

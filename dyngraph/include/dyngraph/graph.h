@@ -15,7 +15,8 @@ DG_API dg_context *dg_graph_context(const dg_graph *graph);
  * current. */
 DG_API void dg_graph_clear(dg_graph *graph);
 
-/* The first error since the last clear; its status is DG_OK if there is none. It belongs to the graph. */
+/* The first error since the last clear; its status is DG_OK if there is none. It belongs to the graph,
+ * and changes with it: copy it before a clear. */
 DG_API const dg_error *dg_graph_error(const dg_graph *graph);
 DG_API void dg_graph_clear_error(dg_graph *graph);
 /* Records an error as a failed op does, and returns the invalid expression; for layers and models. */
@@ -32,7 +33,8 @@ DG_API bool dg_graph_set_sharing(dg_graph *graph, bool enabled);
 /* Random nodes draw from this seed and the number of them built since. */
 DG_API void dg_graph_set_seed(dg_graph *graph, uint64_t seed);
 /* `is_interrupted`, unless it is NULL, is asked between the batches of forward and backward passes, and must
- * not use the graph. If it answers true, the call fails with DG_ERROR_INTERRUPTED. */
+ * not use the graph. If it answers true, the call fails with DG_ERROR_INTERRUPTED. `closure` is borrowed
+ * until it is replaced or the graph is freed. */
 DG_API void dg_graph_set_interrupt(dg_graph *graph, bool (*is_interrupted)(void *closure), void *closure);
 
 /* The graph's pool of that name, made if need be; it lasts until it is deleted or the graph is freed. NULL,
@@ -82,8 +84,8 @@ DG_API dg_graph *dg_expr_graph(dg_expr x);
 DG_API dg_status dg_forward(const dg_expr *expressions, size_t count);
 /* Copies the value out. `count` must be its number of values, batch included. */
 DG_API dg_status dg_read(dg_expr x, float *values, size_t count);
-/* The value in place, until its pool is cleared. NULL on an error, for a parameter, and if it is not in host
- * memory. */
+/* The value in place, until its pool is cleared or evicted. NULL on an error, for a parameter, and if it is
+ * not in host memory. */
 DG_API const float *dg_view(dg_expr x);
 /* The k largest along the last dimension, largest first, into arrays [rows, k]; the lower index wins a tie.
  * With `log_softmax` the values are log-probabilities, from the same pass. A row that holds a NaN gives NaNs.

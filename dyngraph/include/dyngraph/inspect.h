@@ -7,14 +7,14 @@
 DG_BEGIN_DECLARATIONS
 
 /* Receives text piece by piece; returns false to stop, which the caller reports as DG_ERROR_IO. */
-typedef bool dg_writer(void *user, const char *text, size_t length);
-/* A writer whose `user` is a FILE *. */
+typedef bool (*dg_writer)(void *closure, const char *text, size_t length);
+/* A writer whose `closure` is a FILE *. */
 DG_API bool dg_write_to_file(void *file, const char *text, size_t length);
 
 /* Every live node, grouped by pool: a line each, or Graphviz DOT with a cluster for each pool. Computes
  * nothing. */
-DG_API dg_status dg_graph_write_text(dg_graph *graph, dg_writer *write, void *user);
-DG_API dg_status dg_graph_write_dot(dg_graph *graph, dg_writer *write, void *user);
+DG_API dg_status dg_graph_write_text(dg_graph *graph, dg_writer write, void *closure);
+DG_API dg_status dg_graph_write_dot(dg_graph *graph, dg_writer write, void *closure);
 
 /* Starts a new profile, in the pool "profile". Totals cover every batch, and the trace the first
  * `trace_events`. On a device that queues its work, profiling waits for each batch. */
@@ -33,10 +33,10 @@ typedef struct {
 #define DG_PROFILE_ROW DG_SIZED(dg_profile_row)
 
 /* Fills `row`, which starts as DG_PROFILE_ROW. False past the last. */
-DG_API bool dg_profile_get(const dg_graph *graph, size_t index, dg_profile_row *row);
+DG_API bool dg_profile_get_row(const dg_graph *graph, size_t index, dg_profile_row *row);
 /* A table, slowest first; Chrome trace JSON. */
-DG_API dg_status dg_profile_write_table(dg_graph *graph, dg_writer *write, void *user);
-DG_API dg_status dg_profile_write_trace(dg_graph *graph, dg_writer *write, void *user);
+DG_API dg_status dg_profile_write_table(dg_graph *graph, dg_writer write, void *closure);
+DG_API dg_status dg_profile_write_trace(dg_graph *graph, dg_writer write, void *closure);
 
 DG_END_DECLARATIONS
 

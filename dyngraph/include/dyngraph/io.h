@@ -52,7 +52,7 @@ DG_API dg_status dg_model_file_import(dg_model_file *file, dg_model *model,
                                       dg_error *error);
 
 /* DyNet's text models. Indices keep their meaning, except that a table's entry index comes first here and
- * last there. Numbers are read and written alike in every locale, and in pieces */
+ * last there. Numbers are read and written alike in every locale, and in pieces. */
 
 typedef struct {
     size_t size;
@@ -74,18 +74,20 @@ DG_API dg_status dg_dynet_save(const dg_model *model, const char *path, const dg
  * unchanged. */
 DG_API dg_status dg_dynet_load(dg_model *model, const char *path, const dg_dynet_options *options,
                                dg_error *error);
-/* A new model with a parameter for each record, named as it is without the first slash. */
+/* A new model, for dg_model_free, with a parameter for each record, named as it is without the first slash.
+ */
 DG_API dg_model *dg_dynet_read(dg_context *context, const char *path, dg_error *error);
 
 /* Pretrained embeddings: the text files of word2vec, GloVe and fastText, a word and its numbers to a line */
 
 typedef struct dg_embeddings dg_embeddings;
-/* Reads as far as the first vector. The second form borrows a stream, which messages call `name`. */
+/* Reads as far as the first vector. The second form borrows a stream until dg_embeddings_free, and never
+ * closes it; messages call it `name`. */
 DG_API dg_embeddings *dg_embeddings_open(const char *path, dg_error *error);
 DG_API dg_embeddings *dg_embeddings_open_stream(FILE *stream, const char *name, dg_error *error);
 DG_API void dg_embeddings_free(dg_embeddings *file);
 /* The numbers in each vector. */
-DG_API int64_t dg_embeddings_size(const dg_embeddings *file);
+DG_API int64_t dg_embeddings_width(const dg_embeddings *file);
 /* Reads the rest of the file, and gives each entry of `table` the first vector whose word `find` maps to it;
  * `find` gives a negative number for a word to skip. Other entries keep their values, and on an error all do.
  * `found`, which may be NULL, gets the number of entries set. */

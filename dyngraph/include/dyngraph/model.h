@@ -42,7 +42,7 @@ typedef struct {
  * loaded. Returns the previous setting. */
 DG_API bool dg_model_set_initialising(dg_model *model, bool enabled);
 
-/* A parameter belongs to its model. Names are unique, and copied. A weight is [out, in].
+/* A parameter belongs to its model, and ends with it. Names are unique, and copied. A weight is [out, in].
  * A failure gives NULL, and is kept by the model, so that a network can add everything and check once. */
 DG_API dg_param *dg_model_add(dg_model *model, const char *name, dg_shape shape, dg_init init);
 /* A lookup table of shape [entries, ...], of which an update touches only the entries that were looked up. */

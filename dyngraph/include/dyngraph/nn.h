@@ -1,4 +1,5 @@
-/* Layers. A layer is a plain struct of parameters that belong to a model; it stores no per-sequence state.
+/* Layers. A layer is a plain struct of parameters that belong to a model; it stores no per-sequence state,
+ * may be copied, is never freed, and ends with the model. States are expressions, and end with their pools.
  * If a parameter cannot be added, dg_model_error says why, and using the layer fails. */
 #ifndef DYNGRAPH_NN_H
 #define DYNGRAPH_NN_H
@@ -153,8 +154,8 @@ typedef struct {
     size_t size;
     bool bias;
     dg_param *tied; /* One softmax, whose weight is this [words, in] table or matrix. */
-    const int32_t
-        *classes; /* Class-factored: first the class, which is any number, then the word within it. */
+    /* Class-factored: first the class, which is any number, then the word within it. */
+    const int32_t *classes;
     /* Hierarchical: each byte of a path, such as a Brown cluster's "0110", is one choice, and a last choice
      * tells apart the words that share a path. */
     const char *const *paths;

@@ -3,8 +3,8 @@
  *
  * A failed op records its error in the graph and returns an invalid expression, which spreads like a NaN.
  * Every op treats the examples of a minibatch separately, and a batch of 1 broadcasts against a batch of N.
- * Axes count the dimensions of one example, and from the end if negative. Arrays of indices and of
- * expressions are copied. */
+ * Axes count the dimensions of one example, and from the end if negative. Arrays of values, indices
+ * and expressions are copied. Every result belongs to the current pool, and ends when that is cleared. */
 #ifndef DYNGRAPH_OPS_H
 #define DYNGRAPH_OPS_H
 
@@ -29,7 +29,8 @@ DG_API dg_expr dg_input_sparse(dg_graph *graph, dg_shape shape, const int32_t *p
 DG_API dg_expr dg_one_hot(dg_graph *graph, int64_t size, const int32_t *indices, int64_t count);
 /* Computes `x`, of any graph on any device, and copies it into `graph` as a variable. */
 DG_API dg_expr dg_transfer(dg_graph *graph, dg_expr x);
-/* The parameter itself, not a copy. It belongs to no pool and survives every clear. */
+/* The parameter itself, not a copy. It belongs to no pool, survives every clear, and ends with the graph or
+ * the model. */
 DG_API dg_expr dg_parameter(dg_graph *graph, dg_param *param);
 /* One entry of a table; a minibatch of entries. */
 DG_API dg_expr dg_lookup(dg_graph *graph, dg_param *table, int32_t index);

@@ -21,7 +21,7 @@ DG_API dg_status dg_pool_set_strategy(dg_pool *pool, const char *name);
  * budget, until it is deleted or given another strategy, or its graph is freed. */
 DG_API dg_status dg_pool_set_region(dg_pool *pool, void *buffer, size_t bytes);
 
-/* Plug-ins */
+/* Plug-ins. Their closures are borrowed until all that was made from the context is freed */
 
 /* Host memory for a context's values, weights included. It is called by one thread at a time, and must not
  * call the library. */
@@ -53,8 +53,8 @@ struct dg_pool_strategy {
 };
 #define DG_POOL_STRATEGY(...) DG_OPTIONS(dg_pool_strategy, __VA_ARGS__)
 
-/* A chunk aligned to 64 bytes, and host memory for bookkeeping aligned to 8. NULL if a cap or the budget
- * refuses; if `allocate` then returns NULL, that is the error. */
+/* A chunk aligned to 64 bytes, and host memory for bookkeeping aligned to 8. Both last until the pool is
+ * cleared. NULL if a cap or the budget refuses; if `allocate` then returns NULL, that is the error. */
 DG_API void *dg_pool_heap_chunk(dg_pool_heap *heap, size_t bytes);
 DG_API void *dg_pool_heap_note(dg_pool_heap *heap, size_t bytes);
 /* Gives up, before the clear, a chunk whose blocks the strategy's `release` has all been given. */
@@ -75,8 +75,8 @@ DG_API void dg_trace_free(dg_trace *trace);
 typedef struct {
     size_t size;
     size_t event_count, pool_count;
-    size_t
-        step_count; /* A step ends with a clear of a pool that has the name of the one that frees the most. */
+    /* A step ends with a clear of a pool that has the name of the one that frees the most. */
+    size_t step_count;
     size_t peak_live_bytes;    /* Of all pools at once. */
     size_t peak_value_bytes;   /* The same, without their records. */
     size_t largest_pool_bytes; /* The most values that one pool held. */

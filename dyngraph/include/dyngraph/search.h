@@ -85,6 +85,7 @@ typedef struct {
     int32_t length;
     bool cut_off;            /* It reached the maximum length without an end token. */
     double raw_score, score; /* The sum of `token_scores`, and that under the length penalty. */
+    const void *reserved;    /* NULL. These come in arrays, so this is their only room to grow. */
 } dg_hypothesis;
 
 typedef struct {
@@ -96,7 +97,8 @@ typedef struct {
     size_t needed_bytes;
 } dg_search_result;
 
-/* The live hypotheses of all running sources: the minibatch of one step. Each array has `count` entries. */
+/* The live hypotheses of all running sources: the minibatch of one step. Each array has `count` entries.
+ * This and dg_search_result are made by the library, and may gain fields. */
 typedef struct {
     int64_t count;
     int32_t step;           /* The number of tokens that each has produced so far. */
@@ -121,8 +123,8 @@ DG_API const dg_search_rows *dg_search_next(const dg_search *search);
 /* Extends the rows, given `logits` of shape [vocabulary] with an example for each row. A NaN fails its own
  * source alone, in that source's result. Other errors go to the graph and leave the search as it was. */
 DG_API dg_status dg_search_advance(dg_search *search, dg_expr logits);
-/* NULL while that source is running, past the last, and, with the graph's error set, if there is no memory
- * to write the result out. */
+/* Valid until `history` is cleared. NULL while that source is running, past the last, and, with the graph's
+ * error set, if there is no memory to write the result out. */
 DG_API const dg_search_result *dg_search_result_of(dg_search *search, size_t source);
 
 /* The whole loop */

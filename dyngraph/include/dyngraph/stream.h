@@ -11,8 +11,8 @@ DG_BEGIN_DECLARATIONS
 /* What it points to stays unchanged until its result has been received. */
 typedef struct {
     void *data; /* The caller's. */
-    int32_t
-        length; /* The number of tokens that `join` reads for it: its size, for batching and for memory. */
+    /* The number of tokens that `join` reads for it: its size, for batching and for memory. */
+    int32_t length;
     /* What precedes the output: a language model's prompt, or a decoder's start token and a forced prefix.
      * The rules on repetition see it; it is no part of a hypothesis, its length or its score. Empty for the
      * options' start token alone. */
@@ -25,6 +25,7 @@ typedef struct {
     const int32_t *target;
     int32_t target_length;
     const dg_error *error; /* If not NULL, nothing is run: this is its result, in its turn. */
+    const void *reserved;  /* Leave it NULL. These come in arrays, so this is their only room to grow. */
 } dg_source;
 
 /* A model whose steps need only its state and its caches, and take rows that are at different times. The

@@ -14,7 +14,8 @@ enum { MARK = UNKNOWN_WORD + 1, RESERVED_WORDS };
 static const flag train_flags[] = {
     {"embedding", FLAG_INTEGER, "N", "128", 1, 4096, "size of a word's embedding"},
     {"hidden", FLAG_INTEGER, "N", "128", 1, 4096, "size of the LSTM"},
-    {"vocabulary", FLAG_INTEGER, "N", "20000", RESERVED_WORDS + 1, 1e6, "most words; rarer ones are unknown"},
+    {"max-vocabulary", FLAG_INTEGER, "N", "20000", RESERVED_WORDS + 1, 1e6,
+     "most words; rarer ones are unknown"},
     DROPOUT_FLAGS("0.35", "0.25"),
     {0},
 };
@@ -45,7 +46,7 @@ static int32_t *stored_words(lm_sentence *ids) {
 }
 
 static dg_status keep_frequent_words(blueprint *plan, corpus *examples, dg_error *error) {
-    size_t most = (size_t)setting_integer(&plan->config, "vocabulary");
+    size_t most = (size_t)setting_integer(&plan->config, "max-vocabulary");
     int32_t *renumbered = vocabulary_prune(&plan->vocabularies[0], RESERVED_WORDS, 1, most, UNKNOWN_WORD);
     if (!renumbered) return out_of_memory(error);
     for (size_t i = 0; i < examples->count; i++) {

@@ -73,7 +73,7 @@ static bool take_need(void *closure, size_t source, const dg_search_result *resu
 static size_t extrapolate_need(const source_queue *queue, const queued_line *line) {
     const decoding_job *job = queue->job;
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_memory(dg_graph_context(job->graph), &memory);
+    dg_context_get_stats(dg_graph_context(job->graph), &memory);
     dg_search_options options = queue->options;
     for (size_t length = line->length / 2; memory.limit && length; length /= 2) {
         token_sequence prefix = {queue->ids.items + line->first_id, length};

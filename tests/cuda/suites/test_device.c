@@ -44,9 +44,9 @@ START_TEST(memory_is_flat_over_ten_thousand_steps) {
     dg_memory_stats early = DG_MEMORY_STATS, late = DG_MEMORY_STATS;
     for (int step = 0, steps = getenv("DYNGRAPH_TEST_QUICK") ? 300 : 10000; step < steps; step++) {
         if (!learner_train(&gpu, NULL)) ck_abort_msg("%s", gpu.error.message);
-        if (step == 10) dg_context_memory(gpu.context, &early);
+        if (step == 10) dg_context_get_stats(gpu.context, &early);
     }
-    dg_context_memory(gpu.context, &late);
+    dg_context_get_stats(gpu.context, &late);
     ck_assert_uint_eq(late.reserved_bytes, early.reserved_bytes);
     ck_assert_uint_eq(late.system_allocations, early.system_allocations);
 }
