@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "dyngraph/io.h"
-#include "dyngraph/io/checksum.h"
+#include "dyngraph/io/checkpoint.h"
 #include "dyngraph/io/files.h"
 #include "dyngraph/io/safetensors.h"
 #include "dyngraph/model.h"
@@ -134,6 +134,10 @@ static dg_status check_tensor(const dg_safetensors *file, const dg_stored_tensor
                         tensor->name, in_file, in_model);
 }
 
+static bool holds_weights(const dg_safetensors *file, const dg_stored_tensor *tensor) {
+    return !dg_name_is_reserved(tensor->name) || !json_object_get(file->metadata, OPTIMISER_KEY);
+}
+
 static dg_status check_match(const dg_safetensors *file, const dg_model *model, dg_error *error) {
     for (size_t i = 0; i < dg_model_count(model); i++) {
         const char *name = dg_param_name(dg_model_at(model, i));
@@ -143,7 +147,8 @@ static dg_status check_match(const dg_safetensors *file, const dg_model *model, 
     }
     dg_status status = DG_OK;
     for (size_t i = 0; status == DG_OK && i < file->count; i++)
-        status = check_tensor(file, &file->tensors[i], model, error);
+        if (holds_weights(file, &file->tensors[i]))
+            status = check_tensor(file, &file->tensors[i], model, error);
     return status;
 }
 
@@ -153,7 +158,8 @@ dg_status dg_model_file_load(dg_model_file *file, dg_model *model, dg_error *err
     dg_status status = check_match(stored, model, error);
     for (size_t i = 0; status == DG_OK && i < stored->count; i++) {
         const dg_stored_tensor *tensor = &stored->tensors[i];
-        status = read_tensor(file, tensor, dg_model_find(model, tensor->name), NULL, error);
+        if (holds_weights(stored, tensor))
+            status = read_tensor(file, tensor, dg_model_find(model, tensor->name), NULL, error);
     }
     return status;
 }
@@ -165,6 +171,7 @@ dg_status dg_model_file_import(dg_model_file *file, dg_model *model,
     dg_status status = DG_OK;
     for (size_t i = 0; status == DG_OK && i < file->stored.count; i++) {
         const dg_stored_tensor *tensor = &file->stored.tensors[i];
+        if (!holds_weights(&file->stored, tensor)) continue;
         bool table = is_table && is_table(closure, tensor->name);
         dg_param *param =
             (table ? dg_model_add_table : dg_model_add)(model, tensor->name, tensor->shape, DG_ZEROS);

@@ -3,12 +3,13 @@
 #include <string.h>
 
 #include "dyngraph/io.h"
-#include "dyngraph/io/checksum.h"
+#include "dyngraph/io/checkpoint.h"
 #include "dyngraph/io/files.h"
 #include "dyngraph/model.h"
 
 typedef struct {
     const dg_model *model;
+    const dg_saved_state *state;
     const char *path;
     dg_error *error;
     json_t *header;
@@ -37,12 +38,15 @@ static dg_status describe_metadata(saver *save, const dg_metadata *metadata, siz
         const char *key = metadata[i].key;
         if (!key || !metadata[i].value)
             return refuse(save, "metadata", key ? key : "", "holds a null pointer");
-        if (strncmp(key, RESERVED_PREFIX, strlen(RESERVED_PREFIX)) == 0)
-            return refuse(save, "metadata", key, "has a reserved key");
+        if (dg_name_is_reserved(key)) return refuse(save, "metadata", key, "has a reserved key");
         if (json_object_get(entries, key)) return refuse(save, "metadata", key, "is given twice");
         if (json_object_set_new(entries, key, json_string(metadata[i].value)) != 0)
             return refuse(save, "metadata", key, "is not UTF-8, or memory ran out");
     }
+    for (const dg_metadata *note = save->state->notes; note < save->state->notes + save->state->note_count;
+         note++)
+        if (json_object_set_new(entries, note->key, json_string(note->value)) != 0)
+            return no_memory(save->path, save->error);
     save->checksum = dg_checksum_metadata(entries);
     return DG_OK;
 }
@@ -57,12 +61,30 @@ static json_t *describe_shape(dg_shape shape) {
     return dims;
 }
 
+static size_t tensor_count(const saver *save) {
+    return dg_model_count(save->model) + save->state->tensor_count;
+}
+
+typedef struct {
+    const char *name;
+    const dg_param *param;
+    const dg_state_tensor *state; /* NULL for the weights themselves. */
+} saved_tensor;
+
+static saved_tensor tensor_at(const saver *save, size_t index) {
+    const dg_param *param = dg_model_at(save->model, index);
+    if (param) return (saved_tensor){param->name, param, NULL};
+    const dg_state_tensor *state = &save->state->tensors[index - dg_model_count(save->model)];
+    return (saved_tensor){state->name, state->param, state};
+}
+
 static dg_status describe_tensors(saver *save) {
     json_int_t begin = 0;
-    for (size_t i = 0; i < dg_model_count(save->model); i++) {
-        const dg_param *param = dg_model_at(save->model, i);
-        const char *name = dg_param_name(param);
-        if (strcmp(name, METADATA_KEY) == 0) return refuse(save, "parameter", name, "has a reserved name");
+    for (size_t i = 0; i < tensor_count(save); i++) {
+        const dg_param *param = tensor_at(save, i).param;
+        const char *name = tensor_at(save, i).name;
+        if (strcmp(name, METADATA_KEY) == 0 || (save->state->note_count && dg_name_is_reserved(param->name)))
+            return refuse(save, "parameter", name, "has a reserved name");
         dg_shape shape = dg_param_shape(param);
         json_int_t end = begin + dg_shape_count(shape) * (json_int_t)sizeof(float);
         json_t *entry = json_pack("{sssos[II]}", "dtype", "F32", "shape", describe_shape(shape),
@@ -74,13 +96,19 @@ static dg_status describe_tensors(saver *save) {
     return DG_OK;
 }
 
-static dg_status write_tensor(saver *save, const dg_param *param) {
-    dg_shape shape = dg_param_shape(param);
-    uint64_t hash = dg_checksum_tensor_start(dg_param_name(param), shape);
+static dg_status fetch_piece(saver *save, saved_tensor tensor, size_t first, size_t count) {
+    if (!tensor.state) return dg_param_read(tensor.param, first, save->piece, count, save->error);
+    dg_param_download(tensor.state->queue, tensor.param, tensor.state->stored, first, save->piece, count);
+    return dg_queue_finish(tensor.state->queue, save->error);
+}
+
+static dg_status write_tensor(saver *save, saved_tensor tensor) {
+    dg_shape shape = dg_param_shape(tensor.param);
+    uint64_t hash = dg_checksum_tensor_start(tensor.name, shape);
     size_t total = (size_t)dg_shape_count(shape);
     for (size_t first = 0; first < total; first += PIECE_VALUES) {
         size_t count = piece_length(first, total), bytes = count * sizeof(float);
-        dg_status status = dg_param_read(param, first, save->piece, count, save->error);
+        dg_status status = fetch_piece(save, tensor, first, count);
         if (status != DG_OK) return status;
         if (!dg_file_write_at(save->file.descriptor, save->piece, bytes, save->offset))
             return dg_file_failure("write", save->path, save->error);
@@ -120,21 +148,22 @@ static dg_status write_file(saver *save) {
     dg_status status = dg_replacement_begin(&save->file, save->path, save->error);
     if (status != DG_OK) return status;
     save->offset = sizeof length + length;
-    for (size_t i = 0; status == DG_OK && i < dg_model_count(save->model); i++)
-        status = write_tensor(save, dg_model_at(save->model, i));
+    for (size_t i = 0; status == DG_OK && i < tensor_count(save); i++)
+        status = write_tensor(save, tensor_at(save, i));
     if (status == DG_OK) status = write_header(save, length);
     if (status == DG_OK) return dg_replacement_commit(&save->file, save->error);
     dg_replacement_discard(&save->file);
     return status;
 }
 
-dg_status dg_model_save(const dg_model *model, const char *path, const dg_metadata *metadata, size_t count,
-                        dg_error *error) {
+dg_status dg_model_save_with(const dg_model *model, const dg_saved_state *state, const char *path,
+                             const dg_metadata *metadata, size_t count, dg_error *error) {
     if (!model || !path || (count && !metadata))
-        return dg_error_set(error, DG_ERROR_ARGUMENT, "dg_model_save: the model, path or metadata is NULL");
+        return dg_error_set(error, DG_ERROR_ARGUMENT, "save: the model, path or metadata is NULL");
     saver *save = calloc(1, sizeof *save);
     if (!save) return no_memory(path, error);
     save->model = model;
+    save->state = state;
     save->path = path;
     save->error = error;
     dg_status status = describe_metadata(save, metadata, count);
@@ -143,6 +172,11 @@ dg_status dg_model_save(const dg_model *model, const char *path, const dg_metada
     json_decref(save->header);
     free(save);
     return status;
+}
+
+dg_status dg_model_save(const dg_model *model, const char *path, const dg_metadata *metadata, size_t count,
+                        dg_error *error) {
+    return dg_model_save_with(model, &(dg_saved_state){0}, path, metadata, count, error);
 }
 
 dg_status dg_model_check_writable(const char *path, dg_error *error) {

@@ -1,18 +1,7 @@
 /* A running average of a model's weights, kept on their device and in their layout. */
-#include "dyngraph/graph/model.h"
-#include "dyngraph/train.h"
+#include "dyngraph/train/average.h"
 
 enum { PIECE = 8192 }; /* Floats; three pieces stay in the cache together. */
-
-struct dg_average {
-    dg_queue queue;
-    dg_model *model;
-    dg_arena_pool *records, *values;
-    size_t count;
-    float *means, *spare;
-    double decay, total_weight;
-    bool swapped;
-};
 
 dg_average *dg_average_new(dg_model *model, float decay, dg_error *error) {
     if (!model || !(decay >= 0 && decay <= 1)) {

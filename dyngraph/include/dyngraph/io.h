@@ -3,7 +3,7 @@
 #ifndef DYNGRAPH_IO_H
 #define DYNGRAPH_IO_H
 
-#include "dyngraph/base.h"
+#include "dyngraph/train.h"
 
 #include <stdio.h>
 
@@ -50,6 +50,19 @@ DG_API dg_status dg_model_file_read(const dg_model_file *file, const char *name,
 DG_API dg_status dg_model_file_import(dg_model_file *file, dg_model *model,
                                       bool (*is_table)(void *closure, const char *name), void *closure,
                                       dg_error *error);
+
+/* Checkpoints: model files that also hold a trainer's state and steps, and an average unless that is NULL.
+ * They do not depend on the device or the instruction set, and every call that reads a model reads one. The
+ * trainer's options are not saved. Keep the position in the data in `metadata`, and read it back with
+ * dg_model_file_open. */
+
+/* Replaces `path` atomically, as dg_model_save does. Changes neither the trainer nor the average. */
+DG_API dg_status dg_checkpoint_save(dg_trainer *trainer, dg_average *average, const char *path,
+                                    const dg_metadata *metadata, size_t count, dg_error *error);
+/* Sets the trainer's model as dg_model_load does, and the trainer and the average. Unless the file is intact
+ * and has this optimiser's state for the same parameters, nothing changes. */
+DG_API dg_status dg_checkpoint_load(dg_trainer *trainer, dg_average *average, const char *path,
+                                    dg_error *error);
 
 /* DyNet's text models. Indices keep their meaning, except that a table's entry index comes first here and
  * last there. Numbers are read and written alike in every locale, and in pieces. */

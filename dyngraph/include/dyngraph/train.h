@@ -100,6 +100,28 @@ DG_API dg_status dg_average_add(dg_average *average, dg_error *error);
 /* Exchanges the model's values with the average, to evaluate or save it; a second call changes them back. */
 DG_API dg_status dg_average_swap(dg_average *average, dg_error *error);
 
+/* Gradients as flat host memory, to add up across processes. The order of the values depends on the model
+ * alone, not on the device. Frozen parameters take no part. */
+
+/* The dense gradients are those of every parameter but the tables: row-major, in order of creation. */
+DG_API size_t dg_gradients_dense_count(const dg_gradients *gradients);
+/* Copy `count` of those values out or in, starting at `first`. */
+DG_API dg_status dg_gradients_read_dense(dg_gradients *gradients, size_t first, float *values, size_t count,
+                                         dg_error *error);
+DG_API dg_status dg_gradients_write_dense(dg_gradients *gradients, size_t first, const float *values,
+                                          size_t count, dg_error *error);
+/* Lists the entries of `table` that have a gradient, in no set order, and returns their number: all of them
+ * if it was used whole, and 0 if it is not a table of these gradients. `entries` has room for all. */
+DG_API size_t dg_gradients_list_entries(const dg_gradients *gradients, const dg_param *table,
+                                        int32_t *entries);
+/* Copy the rows of any `count` entries out or in, one after another. Those written count as looked up. */
+DG_API dg_status dg_gradients_read_entries(dg_gradients *gradients, const dg_param *table,
+                                           const int32_t *entries, float *values, size_t count,
+                                           dg_error *error);
+DG_API dg_status dg_gradients_write_entries(dg_gradients *gradients, const dg_param *table,
+                                            const int32_t *entries, const float *values, size_t count,
+                                            dg_error *error);
+
 DG_END_DECLARATIONS
 
 #endif

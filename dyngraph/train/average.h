@@ -1,0 +1,17 @@
+#ifndef DG_TRAIN_AVERAGE_H
+#define DG_TRAIN_AVERAGE_H
+
+#include "dyngraph/graph/model.h"
+#include "dyngraph/train.h"
+
+struct dg_average {
+    dg_queue queue;
+    dg_model *model;
+    dg_arena_pool *records, *values;
+    size_t count;
+    float *means, *spare;
+    double decay, total_weight;
+    bool swapped;
+};
+
+#endif
