@@ -53,7 +53,7 @@ include kernels/kernels.mk
 include dyngraph/pretrained/pretrained.mk
 
 CORE_OBJECTS := $(KERNEL_OBJECTS) \
-	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train cache search io)))
+	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train cache search io json)))
 # The reference models and their readers serve the command and the benchmarks, and are not part of the library.
 MODEL_OBJECTS := $(call objects,$(call sources,dyngraph/text dyngraph/models dyngraph/models/*))
 PROGRAM_ARCHIVES := $(PRETRAINED_ARCHIVE) $(BUILD)/libdyngraph-models.a $(BUILD)/libdyngraph.a

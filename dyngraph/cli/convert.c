@@ -1,5 +1,8 @@
 /* dyngraph convert */
+#include <errno.h>
+
 #include "dyngraph/cli/command.h"
+#include "dyngraph/json/json.h"
 
 /* Safetensors has no notion of a lookup table, so a converted file lists its own under this key. */
 #define TABLES_KEY "tables"
@@ -11,13 +14,16 @@ static const flag flags[] = {
 };
 
 /* A safetensors file begins with a length of 8 bytes whose last is zero, and text holds no zero. */
-static bool is_safetensors(const char *path) {
+static dg_status detect_safetensors(const char *path, bool *found, dg_error *error) {
     unsigned char start[8];
     FILE *file = fopen(path, "re");
-    if (!file) return false;
-    bool found = fread(start, 1, sizeof start, file) == sizeof start && start[sizeof start - 1] == 0;
-    (void)fclose(file);
-    return found;
+    *found = file && fread(start, 1, sizeof start, file) == sizeof start && start[sizeof start - 1] == 0;
+    dg_status status = DG_OK;
+    if (!file || ferror(file))
+        status = dg_error_set(error, DG_ERROR_IO, "cannot %s %s: %s", file ? "read" : "open", path,
+                              strerror(errno));
+    if (file) (void)fclose(file);
+    return status;
 }
 
 static char *list_tables(const dg_model *model) {
@@ -28,7 +34,7 @@ static char *list_tables(const dg_model *model) {
         if (dg_param_is_table(param))
             listed = json_array_append_new(names, json_string(dg_param_name(param))) == 0;
     }
-    char *text = listed ? json_dumps(names, JSON_COMPACT) : NULL;
+    char *text = listed ? dg_json_print(names, JSON_COMPACT) : NULL;
     json_decref(names);
     return text;
 }
@@ -51,7 +57,9 @@ static dg_status from_dynet(workspace *work, const char *source, const char *tar
 /* An array of strings, from the flag or else from the file. */
 static json_t *table_names(const char *given, const dg_model_file *file) {
     const char *stored = dg_model_file_metadata(file, TABLES_KEY);
-    json_t *names = !given && stored ? json_loads(stored, 0, NULL) : NULL;
+    json_t *names = NULL;
+    if (!given && stored && dg_json_parse(stored, strlen(stored), 0, &names, NULL) == DG_ERROR_MEMORY)
+        return NULL;
     if (json_is_array(names)) return names;
     json_decref(names);
     names = json_array();
@@ -108,8 +116,9 @@ static dg_status run_convert(const arguments *line, dg_error *error) {
     dg_status status = workspace_open(&work, &convert_verb, line, error);
     if (status == DG_OK) status = arguments_apply(line, &work.options, NULL, "any task", error);
     if (status == DG_OK) status = dg_model_check_writable(target, error);
-    if (status == DG_OK)
-        status = (is_safetensors(source) ? to_dynet : from_dynet)(&work, source, target, error);
+    bool is_safetensors = false;
+    if (status == DG_OK) status = detect_safetensors(source, &is_safetensors, error);
+    if (status == DG_OK) status = (is_safetensors ? to_dynet : from_dynet)(&work, source, target, error);
     workspace_close(&work);
     return status;
 }

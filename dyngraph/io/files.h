@@ -6,7 +6,7 @@
 
 #include "dyngraph/base.h"
 
-/* Fills `error` with "cannot ACTION PATH: " and errno's text, and returns DG_ERROR_IO. */
+/* Fills `error` with "cannot ACTION PATH: " and errno's text, and returns DG_ERROR_IO or DG_ERROR_MEMORY. */
 dg_status dg_file_failure(const char *action, const char *path, dg_error *error);
 /* False, with errno set, unless every byte was transferred. */
 bool dg_file_read_at(int descriptor, void *bytes, size_t length, uint64_t offset);

@@ -10,6 +10,7 @@
 #include "dyngraph/io.h"
 #include "dyngraph/io/checksum.h"
 #include "dyngraph/io/files.h"
+#include "dyngraph/json/json.h"
 
 static float float_of_bits(uint32_t bits) {
     float value;
@@ -70,8 +71,8 @@ static dg_status parse_header(dg_safetensors *file, uint64_t length, dg_error *e
         status = dg_file_failure("read", file->path, error);
     else if (memchr(text, '\0', length)) /* Jansson can take one for the end of its input. */
         status = dg_error_set(error, DG_ERROR_FORMAT, "%s has a damaged header: it holds a NUL", file->path);
-    else
-        file->header = json_loadb(text, length, JSON_REJECT_DUPLICATES, &cause);
+    else if (dg_json_parse(text, length, JSON_REJECT_DUPLICATES, &file->header, &cause) == DG_ERROR_MEMORY)
+        status = dg_error_set(error, DG_ERROR_MEMORY, "cannot read %s: out of memory", file->path);
     free(text);
     if (status != DG_OK || file->header) return status;
     return dg_error_set(error, DG_ERROR_FORMAT, "%s has a damaged header: %s", file->path, cause.text);

@@ -1,4 +1,5 @@
 /* Writing a model file. The tensors go first, behind room for the header, which then gets their checksum. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,6 +28,11 @@ static dg_status refuse(const saver *save, const char *what, const char *name, c
                         name, reason);
 }
 
+/* Jansson refuses bad text as it does a lack of memory. Clear errno before asking it. */
+static dg_status refuse_text(const saver *save, const char *what, const char *name) {
+    return errno == ENOMEM ? no_memory(save->path, save->error) : refuse(save, what, name, "is not UTF-8");
+}
+
 static dg_status describe_metadata(saver *save, const dg_metadata *metadata, size_t count) {
     char digits[CHECKSUM_DIGITS + 1];
     dg_checksum_print(0, digits);
@@ -40,8 +46,9 @@ static dg_status describe_metadata(saver *save, const dg_metadata *metadata, siz
             return refuse(save, "metadata", key ? key : "", "holds a null pointer");
         if (dg_name_is_reserved(key)) return refuse(save, "metadata", key, "has a reserved key");
         if (json_object_get(entries, key)) return refuse(save, "metadata", key, "is given twice");
+        errno = 0;
         if (json_object_set_new(entries, key, json_string(metadata[i].value)) != 0)
-            return refuse(save, "metadata", key, "is not UTF-8, or memory ran out");
+            return refuse_text(save, "metadata", key);
     }
     for (const dg_metadata *note = save->state->notes; note < save->state->notes + save->state->note_count;
          note++)
@@ -87,10 +94,11 @@ static dg_status describe_tensors(saver *save) {
             return refuse(save, "parameter", name, "has a reserved name");
         dg_shape shape = dg_param_shape(param);
         json_int_t end = begin + dg_shape_count(shape) * (json_int_t)sizeof(float);
+        errno = 0;
         json_t *entry = json_pack("{sssos[II]}", "dtype", "F32", "shape", describe_shape(shape),
                                   "data_offsets", begin, end);
         if (json_object_set_new(save->header, name, entry) != 0)
-            return refuse(save, "parameter", name, "has a name that is not UTF-8, or memory ran out");
+            return refuse_text(save, "the parameter name", name);
         begin = end;
     }
     return DG_OK;

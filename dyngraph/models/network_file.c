@@ -1,4 +1,5 @@
 /* A network as a model file: the task's name, and the settings and vocabularies as JSON, in its metadata. */
+#include "dyngraph/json/json.h"
 #include "dyngraph/models/network.h"
 
 static json_t *describe_setting(const setting *item) {
@@ -49,7 +50,7 @@ static json_t *describe_vocabularies(const network *net) {
 }
 
 static char *to_text(json_t *value) {
-    char *text = json_dumps(value, JSON_COMPACT | JSON_REAL_PRECISION(15));
+    char *text = dg_json_print(value, JSON_COMPACT | JSON_REAL_PRECISION(15));
     json_decref(value);
     return text;
 }
@@ -66,13 +67,12 @@ dg_status network_save(const network *net, const char *path, dg_error *error) {
     return status;
 }
 
-static json_t *parse_object(const dg_model_file *file, const char *key, dg_error *error) {
+static dg_status parse_object(const dg_model_file *file, const char *key, json_t **value, dg_error *error) {
     const char *text = dg_model_file_metadata(file, key);
-    json_t *value = text ? json_loads(text, 0, NULL) : NULL;
-    if (json_is_object(value)) return value;
-    json_decref(value);
-    dg_error_set(error, DG_ERROR_FORMAT, "its metadata lacks a JSON object \"%s\"", key);
-    return NULL;
+    if (text && dg_json_parse(text, strlen(text), 0, value, NULL) == DG_ERROR_MEMORY)
+        return out_of_memory(error);
+    if (json_is_object(*value)) return DG_OK;
+    return dg_error_set(error, DG_ERROR_FORMAT, "its metadata lacks a JSON object \"%s\"", key);
 }
 
 static dg_status restore_setting(settings *values, const char *name, const json_t *value, dg_error *error) {
@@ -86,8 +86,8 @@ static dg_status restore_setting(settings *values, const char *name, const json_
 }
 
 static dg_status restore_config(network *net, const dg_model_file *file, dg_error *error) {
-    json_t *config = parse_object(file, "config", error), *value;
-    dg_status status = config ? DG_OK : DG_ERROR_FORMAT;
+    json_t *config = NULL, *value;
+    dg_status status = parse_object(file, "config", &config, error);
     const char *name;
     json_object_foreach(config, name, value) {
         if (status == DG_OK) status = restore_setting(&net->plan.config, name, value, error);
@@ -109,8 +109,8 @@ static dg_status restore_words(vocabulary *words, const char *name, const json_t
 }
 
 static dg_status restore_vocabularies(network *net, const dg_model_file *file, dg_error *error) {
-    json_t *lists = parse_object(file, "vocabularies", error);
-    dg_status status = lists ? DG_OK : DG_ERROR_FORMAT;
+    json_t *lists = NULL;
+    dg_status status = parse_object(file, "vocabularies", &lists, error);
     const char *const *names = net->task->vocabulary_names;
     for (size_t i = 0; status == DG_OK && i < MAX_VOCABULARIES && names[i]; i++)
         status = restore_words(&net->plan.vocabularies[i], names[i], json_object_get(lists, names[i]), error);

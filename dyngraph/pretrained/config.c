@@ -3,8 +3,11 @@
 #include <errno.h>
 #include <math.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+
+#include "dyngraph/json/json.h"
 
 bool fail_first(dg_error *error, dg_status status, const char *format, ...) {
     if (!is_ok(error)) return false;
@@ -24,29 +27,38 @@ bool find_in_folder(const char *folder, const char *name, char path[PATH_MAX]) {
     return snprintf(path, PATH_MAX, "%s%s%s", folder, separator, name) < PATH_MAX && lstat(path, &facts) == 0;
 }
 
-static void parse(config *file, FILE *stream) {
-    char mark[3];
-    if (fread(mark, 1, sizeof mark, stream) != sizeof mark || memcmp(mark, "\xEF\xBB\xBF", sizeof mark) != 0)
-        (void)fseek(stream, 0, SEEK_SET);
+static void parse(config *file, const char *text, size_t length) {
+    size_t mark = length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     /* "No limit" is commonly written as an integer of 31 digits. */
     json_error_t cause;
-    file->root = json_loadf(stream, JSON_DECODE_INT_AS_REAL, &cause);
-    if (!file->root)
-        fail_first(file->error, DG_ERROR_FORMAT, "%s:%d: %s", file->path, cause.line, cause.text);
+    dg_status status =
+        dg_json_parse(text + mark, length - mark, JSON_DECODE_INT_AS_REAL, &file->root, &cause);
+    if (status != DG_OK) fail_first(file->error, status, "%s:%d: %s", file->path, cause.line, cause.text);
     if (json_is_object(file->root)) return;
     config_fail(file, "it is not a JSON object");
     config_close(file);
+}
+
+static void read_and_parse(config *file, FILE *stream, size_t size) {
+    char *text = malloc(size + 1);
+    size_t length = text ? fread(text, 1, size, stream) : 0;
+    if (text && !ferror(stream))
+        parse(file, text, length);
+    else
+        fail_first(file->error, text ? DG_ERROR_IO : DG_ERROR_MEMORY, "cannot read %s: %s", file->path,
+                   strerror(errno));
+    free(text);
 }
 
 bool config_open(config *file, const char *folder, const char *name, dg_error *error) {
     *file = (config){.error = error};
     if (!find_in_folder(folder, name, file->path) || !is_ok(error)) return false;
     struct stat facts;
-    if (stat(file->path, &facts) == 0 && !S_ISREG(facts.st_mode))
-        return config_fail(file, "not a regular file");
-    FILE *stream = fopen(file->path, "re");
+    bool exists = stat(file->path, &facts) == 0;
+    if (exists && !S_ISREG(facts.st_mode)) return config_fail(file, "not a regular file");
+    FILE *stream = exists ? fopen(file->path, "re") : NULL;
     if (!stream) return fail_first(error, DG_ERROR_IO, "cannot open %s: %s", file->path, strerror(errno));
-    parse(file, stream);
+    read_and_parse(file, stream, (size_t)facts.st_size);
     (void)fclose(stream);
     return file->root != NULL;
 }
@@ -72,7 +84,7 @@ bool config_fail(const config *file, const char *format, ...) {
 
 void config_refuse(const config *file, const char *key) {
     char *text =
-        json_dumps(config_value(file, key), JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(8));
+        dg_json_print(config_value(file, key), JSON_ENCODE_ANY | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(8));
     config_fail(file, "\"%s\": %.80s is not supported", key, text ? text : "null");
     free(text);
 }

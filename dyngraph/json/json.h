@@ -1,0 +1,15 @@
+/* Jansson's parser and printer, made safe when memory runs out. Its own can then drop bytes, or abort. */
+#ifndef DYNGRAPH_JSON_JSON_H
+#define DYNGRAPH_JSON_JSON_H
+
+#include <jansson.h>
+
+#include "dyngraph/base.h"
+
+/* Sets `*value`, which the caller releases, or gives DG_ERROR_MEMORY or DG_ERROR_FORMAT and sets it to NULL.
+ * `cause`, which may be NULL, gets the text and line of a failure. */
+dg_status dg_json_parse(const char *text, size_t length, size_t flags, json_t **value, json_error_t *cause);
+/* The caller frees the text. NULL without memory, or for NULL. */
+char *dg_json_print(const json_t *value, size_t flags);
+
+#endif
