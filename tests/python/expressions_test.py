@@ -110,10 +110,14 @@ class Arrays(GraphCase):
     def test_what_would_be_misread_is_refused(self):
         x = self.input([1])
         masked = np.ma.masked_array(np.ones(2, "f"), [0, 1])
-        for values in [1j], ["1"], b"abcd", None, np.array([1], "m8[s]"), masked, x, [[x]], {1: 2}:
+        for values in [1j], ["1"], b"abcd", None, np.array([1], "m8[s]"), masked, [masked], x, [[x]], {1: 2}:
             self.assertRaises(TypeError, self.input, values)
+        for number in x, np.complex64(1j), np.complex128(1j):
+            self.assertRaises(TypeError, dg.scale_shift, x, number)
         self.assertRaises(OverflowError, self.input, [1e300])
-        for values in [], np.ones((1,) * 9), np.ones((1,) * 20), [[1], [1, 2]]:
+        endless = []
+        endless += [endless] * 100
+        for values in [], np.ones((1,) * 9), np.ones((1,) * 20), [[1], [1, 2]], endless:
             self.assertRaises(ValueError, self.input, values)
         self.assertRaises(TypeError, dg.select, x, 0, np.array([0.0]))
         self.assertRaises(dg.ShapeError, self.model.add("w", (2, 3)).set_value, np.ones((3, 2)))

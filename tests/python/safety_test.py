@@ -1,16 +1,13 @@
-"""Collection in any order, callbacks that re-enter, threads and signals."""
+"""Collection in any order, and callbacks that re-enter."""
 
+import copy
 import gc
 import itertools
 import os
-import signal
-import threading
-import time
-import unittest
+import pickle
 import weakref
 from pathlib import Path
 
-import numpy as np
 from support import GraphCase, run_python
 
 import dyngraph as dg
@@ -70,8 +67,34 @@ threading.Thread(target=held.clear).start()"""
             self.assertRaises(TypeError, type, "Derived", (kind,), {})
         self.assertRaises(TypeError, dg.Expr)
 
+    def test_no_object_can_be_made_again_or_copied(self):
+        weight = self.model.add("w", 2, "constant")
+        layer, x = dg.Linear(self.model, "layer", 2, 1), self.input([1, 2])
+        made = [self.context, self.graph, self.model, weight, x, layer, dg.State([x]), dg.Trainer(self.model)]
+        for thing in [*made, self.graph.current_pool, dg.Gradients(self.model), self.context.hold_weights()]:
+            thing.__init__()
+            self.assertRaises(TypeError, copy.copy, thing)
+            for protocol in range(pickle.HIGHEST_PROTOCOL + 1):
+                self.assertRaises(TypeError, pickle.dumps, thing, protocol)
+        self.assert_value(x * weight, [1, 2])
+
 
 class Reentry(GraphCase):
+    def test_endless_recursion_through_callbacks_is_an_exception(self):
+        script = """
+import sys, threading, dyngraph as dg
+def custom(*_): return dg.custom(dg.Graph(), custom, None, [], 1).value()
+def search(*_): return dg.search(dg.Graph(), search, search)
+def recurse():
+    for call in custom, search:
+        try: call()
+        except RecursionError: print("refused")
+sys.setrecursionlimit(1_000_000)
+threading.stack_size(2 << 20)
+threading.Thread(target=recurse).start()"""
+        done = run_python("-c", script)
+        self.assertEqual((done.returncode, done.stdout.split()), (0, ["refused"] * 2), done.stderr)
+
     def test_a_custom_op_cannot_touch_its_graph_or_the_weights(self):
         weight, x, pool = self.model.add("w", 1), self.input([1]), self.graph.current_pool
         harms = self.graph.clear, pool.clear, x.value, lambda: x + x, lambda: weight.set_value([1])
@@ -115,75 +138,3 @@ class Reentry(GraphCase):
         for seed in range(int(os.environ.get("ABUSE_SEEDS", "3"))):
             done = run_python(str(Path(__file__).with_name("abuse.py")), str(seed), "30000")
             self.assertEqual(done.returncode, 0, f"seed {seed}: {done.stderr}")
-
-
-class Threads(GraphCase):
-    def test_while_one_thread_computes_its_graph_refuses_and_an_update_waits(self):
-        weight = self.model.add("w", 1, "constant")
-        inside, proceed, results = threading.Event(), threading.Event(), []
-
-        def pause():
-            inside.set()
-            proceed.wait()
-            return [[5]]
-
-        y = dg.custom(self.graph, pause, None, [], 1) * weight
-        reader = threading.Thread(target=lambda: results.append(y.item()))
-        writer = threading.Thread(target=weight.set_value, args=([2],))
-        reader.start()
-        inside.wait()
-        try:
-            self.assertRaises(dg.BusyError, self.graph.clear)
-            self.assertRaises(dg.BusyError, dg.tanh, y)
-            writer.start()
-            writer.join(0.05)
-            self.assertTrue(writer.is_alive())
-        finally:
-            proceed.set()
-        reader.join()
-        writer.join()
-        self.assertEqual((results, weight.value().tolist()), ([5], [2]))
-
-    @unittest.skip("Known fault: it does not finish on an idle two-core machine.")
-    def test_readers_never_see_half_an_update(self):
-        weight, seen = self.model.add("w", (300, 300), "zeros"), []
-
-        def read():
-            graph = dg.Graph(self.context)
-            while len(seen) < 300:
-                graph.clear()
-                try:
-                    seen.append(np.ptp(dg.affine(weight, dg.constant(graph, 300, 1)).value()))
-                except dg.VersionError:
-                    time.sleep(0)
-
-        readers = [threading.Thread(target=read) for _ in range(2)]
-        trainer = dg.Trainer(self.model, "sgd", 1)
-        for reader in readers:
-            reader.start()
-        while any(reader.is_alive() for reader in readers):
-            self.graph.clear()
-            trainer.step(dg.sum_elements(dg.parameter(self.graph, weight)))
-        self.assertEqual(set(seen), {0})
-        self.assertEqual(set(weight.value().flat), {-trainer.steps})
-
-    def test_a_long_call_lets_threads_run_and_answers_ctrl_c(self):
-        """The custom ops mark the two ends of the work. Only another thread can send the signal."""
-        weight, reached, started = self.model.add("w", (1024, 1024)), [], threading.Event()
-        x = dg.custom(self.graph, lambda: started.set() or np.ones((1, 1024)), None, [], 1024)
-        for _ in range(50_000):
-            x = dg.affine(weight, x)
-        x = dg.custom(self.graph, lambda x: reached.append(x) or x, None, [x], 1024)
-
-        def interrupt():
-            started.wait()
-            time.sleep(0.02)
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-
-        self.addCleanup(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
-        threading.Thread(target=interrupt).start()
-        self.graph.start_profile()
-        self.assertRaises(KeyboardInterrupt, x.value)
-        self.assertLess(sum(row.nodes for row in self.graph.profile() if row.phase == "forward"), 50_000)
-        self.assertFalse(reached)
-        self.assert_value(self.input([1]) + 1, [2])

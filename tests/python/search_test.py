@@ -49,6 +49,7 @@ class Search(GraphCase):
         samples = [self.search(sample=True, seed=seed, beam=1, max_length=20) for seed in (1, 1, 2)]
         self.assertTrue(samples[0] == samples[1] != samples[2])
         self.assertRaises(TypeError, self.search, bean=2)
+        self.assertEqual(len(dg.search(self.graph, start=self.start, step=self.step, sources=2, max_length=1)), 2)
         for options in {"temperature": 2}, {"max_lengths": [1, 2]}, {"beam": 0}:
             self.assertRaises(dg.ArgumentError, self.search, **options)
 

@@ -21,6 +21,7 @@ class Models(GraphCase):
         self.assertEqual({self.model["a/w"]}, {weight})
         self.assertEqual(weight.row(1).tolist(), [0, 1])
         self.assertRaises(KeyError, self.model.__getitem__, "d")
+        self.assertEqual([key in self.model for key in ("c", "d", weight)], [True, False, True])
 
     def test_files(self):
         weight = self.model.add("w", (3, 2))
@@ -46,6 +47,9 @@ class Models(GraphCase):
         self.assertEqual(trainer.step(dg.dot(self.input([1, 2]), weight)), 1.75)
         self.assertEqual((weight.value().tolist(), trainer.steps), ([0.5, 0], 2))
         self.assertRaises(dg.VersionError, stale.value)
+        trainer.gradients[weight] = [2, -4]
+        trainer.update()
+        self.assertEqual(weight.value().tolist(), [0, 1])
 
     def test_averages(self):
         weight, average = self.model.add("w", 1, "constant"), dg.Average(self.model)

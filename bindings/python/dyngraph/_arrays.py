@@ -6,21 +6,27 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._core import Expr, Parameter
+from ._types import ShapeError
+
+_MOST_DIMENSIONS = 9
 
 
-def _holds_graph_objects(values: object, depth: int = 0) -> bool:
+def _check_meaning(values: object, depth: int = 0) -> None:
+    if isinstance(values, Expr | Parameter):
+        raise TypeError("expected numbers, not expressions or parameters; value() gives theirs, without a gradient")
+    if isinstance(values, np.ma.MaskedArray):
+        raise TypeError("a masked array would lose its mask; use its filled() or data")
     if isinstance(values, list | tuple):
-        nested = (Expr, Parameter, list, tuple)
-        return depth < 16 and any(_holds_graph_objects(item, depth + 1) for item in values if type(item) in nested)
-    return isinstance(values, Expr | Parameter)
+        if depth == _MOST_DIMENSIONS:
+            raise ShapeError(f"lists can be nested at most {_MOST_DIMENSIONS} deep")
+        for item in values:
+            if type(item) not in (float, int):
+                _check_meaning(item, depth + 1)
 
 
 def as_float32(values: Any) -> NDArray[np.float32]:
     """Any real numbers, in any order and with any strides. What would change their meaning is refused."""
-    if _holds_graph_objects(values):
-        raise TypeError("expected numbers, not expressions or parameters; value() gives theirs, without a gradient")
-    if isinstance(values, np.ma.MaskedArray):
-        raise TypeError("a masked array would lose its mask; use its filled() or data")
+    _check_meaning(values)
     if not isinstance(values, np.ndarray) and hasattr(values, "__dlpack__"):
         values = np.from_dlpack(values)
     array = np.asarray(values)

@@ -1,75 +1,10 @@
-/* Who may use what while the GIL is released, or while the library is calling back.
- *
- * A graph has one user at a time, and refuses the next. A context's weights have many readers or one writer,
- * and the others wait, unless they would be waiting for the very call that they were called from. */
+/* A graph has one user at a time, and refuses the next: while the GIL is released, and while the library is
+ * calling back. */
 #include "binding.h"
 
 #include <time.h>
 
 static const double POLL_SECONDS = 0.05;
-static _Thread_local size_t locks_held;
-
-static void let_others_run(void) {
-    PyThreadState *state = PyEval_SaveThread();
-    nanosleep(&(struct timespec){.tv_nsec = 50000}, NULL);
-    PyEval_RestoreThread(state);
-}
-
-static bool may_read(const py_context *context) {
-    if (context->writer) return context->writer == PyThread_get_thread_ident();
-    return !context->waiting_writers || locks_held;
-}
-
-static bool lock_for_writing(py_context *context) {
-    if (locks_held) return py_fail_busy("weights cannot be changed from within a computation");
-    while (context->readers || context->writer) {
-        context->waiting_writers++;
-        let_others_run();
-        context->waiting_writers--;
-        if (PyErr_CheckSignals() < 0) return false;
-    }
-    context->writer = PyThread_get_thread_ident();
-    locks_held++;
-    return true;
-}
-
-static bool lock_for_reading(py_context *context, bool interruptible) {
-    while (!may_read(context)) {
-        let_others_run();
-        if (interruptible && PyErr_CheckSignals() < 0) return false;
-    }
-    context->readers++;
-    locks_held++;
-    return true;
-}
-
-bool py_lock(py_context *context, py_access access) {
-    return access == PY_WRITES ? lock_for_writing(context) : lock_for_reading(context, true);
-}
-
-static void empty_graves(py_context *context) {
-    while (context->graves && !context->readers && !context->writer) {
-        py_grave *grave = context->graves;
-        context->graves = grave->next;
-        dg_model_free(grave->model);
-        PyMem_Free(grave);
-    }
-}
-
-void py_unlock(py_context *context, py_access access) {
-    if (access == PY_WRITES)
-        context->writer = 0;
-    else
-        context->readers--;
-    locks_held--;
-    empty_graves(context);
-}
-
-void py_bury(py_context *context, py_grave *grave) {
-    grave->next = context->graves;
-    context->graves = grave;
-    empty_graves(context);
-}
 
 bool py_check_shared_graph(py_graph *graph) {
     if (!graph->busy && graph->searcher == PyThread_get_thread_ident()) return true;
@@ -79,22 +14,21 @@ bool py_check_shared_graph(py_graph *graph) {
 bool py_claim(py_graph *graph, py_access access) {
     if (!py_lock(graph->context, access)) return false;
     if (!py_graph_ready(graph)) {
-        py_unlock(graph->context, access);
+        py_unlock(graph->context);
         return false;
     }
     graph->busy = true;
-    graph->access = access;
     graph->next_poll = 0;
     return true;
 }
 
 void py_unclaim(py_graph *graph) {
     graph->busy = false;
-    py_unlock(graph->context, graph->access);
+    py_unlock(graph->context);
 }
 
 void py_release_gil(py_graph *graph) {
-    graph->thread_state = PyEval_SaveThread();
+    graph->thread_state = py_give_gil();
 }
 
 bool py_notify_observer(py_graph *graph) {
@@ -109,7 +43,7 @@ bool py_notify_observer(py_graph *graph) {
 }
 
 bool py_finish(py_graph *graph, dg_status status) {
-    PyEval_RestoreThread(graph->thread_state);
+    py_take_gil(graph->thread_state);
     PyObject *exception = graph->exception;
     graph->exception = NULL;
     dg_error error;
@@ -126,7 +60,7 @@ bool py_finish(py_graph *graph, dg_status status) {
 }
 
 void py_enter_callback(py_graph *graph) {
-    PyEval_RestoreThread(graph->thread_state);
+    py_take_gil(graph->thread_state);
 }
 
 bool py_leave_callback(py_graph *graph) {
@@ -139,16 +73,15 @@ bool py_leave_callback(py_graph *graph) {
     return !raised;
 }
 
+/* The weights stay locked. */
 void py_lend_graph(py_graph *graph) {
     py_enter_callback(graph);
-    py_unclaim(graph);
+    graph->busy = false;
     py_drop_released_closures(graph);
 }
 
 bool py_take_graph_back(py_graph *graph) {
-    lock_for_reading(graph->context, false);
     graph->busy = true;
-    graph->access = PY_READS;
     return py_leave_callback(graph);
 }
 

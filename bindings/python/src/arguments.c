@@ -80,7 +80,17 @@ int py_as_size(PyObject *object, size_t *number) {
     return !PyErr_Occurred();
 }
 
+/* float() takes both, and would drop an expression's gradient or the imaginary part of NumPy's scalar. */
+static bool converts_with_loss(PyObject *object) {
+    return Py_IS_TYPE(object, &py_expr_type) ||
+           strncmp(Py_TYPE(object)->tp_name, "numpy.c", strlen("numpy.c")) == 0;
+}
+
 int py_as_float(PyObject *object, float *number) {
+    if (!PyFloat_Check(object) && !PyLong_Check(object) && converts_with_loss(object)) {
+        PyErr_Format(PyExc_TypeError, "expected a real number, not %.100s", Py_TYPE(object)->tp_name);
+        return 0;
+    }
     double wide = PyFloat_AsDouble(object);
     if (wide == -1 && PyErr_Occurred()) return 0;
     *number = (float)wide;

@@ -25,9 +25,6 @@
 typedef struct {
     PyObject ob_base;
     dg_context *context;
-    /* Calls in progress that read or change the weights of its models; see access.c. */
-    size_t readers, waiting_writers;
-    unsigned long writer;
     struct py_grave *graves;
 } py_context;
 
@@ -65,7 +62,6 @@ typedef struct {
     py_context *context;
     bool busy;                   /* The library is at work on it. */
     unsigned long searcher;      /* The thread whose search is running, which alone may use it; or 0. */
-    py_access access;            /* While busy. */
     PyThreadState *thread_state; /* While the GIL is released. */
     double next_poll;            /* When to look for signals; 0 at the start of an evaluation. */
     PyObject *exception;         /* The first that a callback raised in this evaluation. */
@@ -91,7 +87,7 @@ typedef struct py_pool py_pool;
 
 extern PyTypeObject py_context_type, py_graph_type, py_pool_type, py_expr_type, py_model_type,
     py_parameter_type, py_gradients_type, py_trainer_type, py_average_type, py_linear_type, py_state_type,
-    py_rnn_type, py_birnn_type, py_tree_lstm_type, py_softmax_type, py_pretrained_type;
+    py_rnn_type, py_birnn_type, py_tree_lstm_type, py_softmax_type, py_pretrained_type, py_hold_type;
 
 /* errors.c. The functions that raise return NULL. */
 
@@ -112,13 +108,32 @@ PyObject *py_take_exception(void);
 void py_restore_exception(PyObject *exception);
 PyObject *py_text(const char *text);
 
-/* access.c. Those that return bool raise when they return false. */
+/* locks.c. Here and below, those that return bool raise when they return false. */
 
 /* Waits until the context's weights may be read or changed. */
 bool py_lock(py_context *context, py_access access);
-void py_unlock(py_context *context, py_access access);
+void py_unlock(py_context *context);
+/* A lock for reading that outlasts the call. Letting go raises nothing, and says whether there was one. */
+bool py_hold_weights(py_context *context, const void *holder);
+bool py_let_go_of_weights(const void *holder);
 /* Frees the grave's model, now or once nothing is being computed, and then the grave. */
 void py_bury(py_context *context, py_grave *grave);
+/* Around a call of the library. A fork, and the process's exit, wait until no thread is between the two. */
+PyThreadState *py_give_gil(void);
+void py_take_gil(PyThreadState *state);
+bool py_guard_process(void);
+
+/* A call that needs the lock, but neither a graph nor the GIL. The end gives None, or raises `error`. */
+typedef struct {
+    py_context *context;
+    PyThreadState *thread_state;
+    dg_error error;
+} py_work;
+bool py_begin_work(py_work *work, py_context *context, py_access access);
+PyObject *py_end_work(py_work *work, dg_status status);
+
+/* access.c */
+
 bool py_check_shared_graph(py_graph *graph);
 static inline bool py_graph_ready(py_graph *graph) {
     return !(graph->busy || graph->searcher) || py_check_shared_graph(graph);
@@ -223,6 +238,7 @@ PyObject *py_new_array(const dg_shape *shape, bool batched, bool integers, void 
 
 /* A new reference to `object`, or to the default context for NULL or None. */
 py_context *py_context_or_default(PyObject *object);
+PyObject *py_hold_new(py_context *context, PyObject *unused);
 PyObject *py_pool_stats(const dg_pool_stats *stats);
 bool py_hold_model(py_graph *graph, py_model *model);
 PyObject *py_graph_pool(py_graph *graph, PyObject *args, PyObject *keywords);

@@ -73,7 +73,7 @@ static PyObject *context_pool_strategies(py_context *self, PyObject *unused) {
 static PyObject *context_reset_peaks(py_context *self, PyObject *unused) {
     if (!py_lock(self, PY_WRITES)) return NULL;
     dg_context_reset_peaks(self->context);
-    py_unlock(self, PY_WRITES);
+    py_unlock(self);
     Py_RETURN_NONE;
 }
 
@@ -86,7 +86,7 @@ static PyObject *context_end_trace(py_context *self, PyObject *unused) {
     if (!py_lock(self, PY_WRITES)) return NULL;
     dg_error error;
     dg_status status = dg_context_end_trace(self->context, &error);
-    py_unlock(self, PY_WRITES);
+    py_unlock(self);
     return py_none_or_raise(status, &error);
 }
 
@@ -120,6 +120,9 @@ static PyMethodDef methods[] = {
               "Statistics of all its pools, the library's own included, oldest first."),
     PY_METHOD("pool_strategies", context_pool_strategies, METH_NOARGS, "$self",
               "The names of the strategies that its pools can use."),
+    PY_METHOD("hold_weights", py_hold_new, METH_NOARGS, "$self",
+              "Within `with`, other threads wait to change the weights of its models, so what is built there "
+              "can be computed."),
     PY_METHOD("reset_peaks", context_reset_peaks, METH_NOARGS, "$self",
               "Starts every peak again from the present use."),
     PY_METHOD("trim", context_trim, METH_NOARGS, "$self",

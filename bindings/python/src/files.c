@@ -2,21 +2,17 @@
 #include "binding.h"
 
 /* `pairs` is a tuple of tuples, so the strings stay while the GIL is released. */
-static bool save_pairs(py_model *self, const char *path, PyObject *pairs, dg_metadata *metadata) {
+static PyObject *save_pairs(py_model *self, const char *path, PyObject *pairs, dg_metadata *metadata) {
     size_t count = (size_t)PyTuple_GET_SIZE(pairs);
     for (size_t i = 0; i < count; i++) {
         PyObject *pair = PyTuple_GET_ITEM(pairs, i);
         if (!py_expect(pair, &PyTuple_Type) ||
             !PyArg_ParseTuple(pair, "ss;metadata maps str to str", &metadata[i].key, &metadata[i].value))
-            return false;
+            return NULL;
     }
-    if (!py_lock(self->context, PY_READS)) return false;
-    dg_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    dg_status status = dg_model_save(self->model, path, metadata, count, &error);
-    PyEval_RestoreThread(state);
-    py_unlock(self->context, PY_READS);
-    return status == DG_OK || py_raise(&error);
+    py_work work;
+    if (!py_begin_work(&work, self->context, PY_READS)) return NULL;
+    return py_end_work(&work, dg_model_save(self->model, path, metadata, count, &work.error));
 }
 
 PyObject *py_model_save(py_model *self, PyObject *args, PyObject *keywords) {
@@ -30,23 +26,18 @@ PyObject *py_model_save(py_model *self, PyObject *args, PyObject *keywords) {
     py_call_begin(&call);
     dg_metadata *metadata =
         pairs ? py_call_alloc(&call, (size_t)PyTuple_GET_SIZE(pairs), sizeof *metadata) : NULL;
-    bool ok = metadata && save_pairs(self, PyBytes_AS_STRING(path), pairs, metadata);
+    PyObject *result = metadata ? save_pairs(self, PyBytes_AS_STRING(path), pairs, metadata) : NULL;
     Py_XDECREF(items);
     Py_XDECREF(pairs);
     Py_DECREF(path);
-    return py_call_end(&call, ok ? Py_NewRef(Py_None) : NULL);
+    return py_call_end(&call, result);
 }
 
 PyObject *py_model_load(py_model *self, PyObject *object) {
     PyObject *path = NULL, *result = NULL;
-    if (PyUnicode_FSConverter(object, &path) && py_lock(self->context, PY_WRITES)) {
-        dg_error error;
-        PyThreadState *state = PyEval_SaveThread();
-        dg_status status = dg_model_load(self->model, PyBytes_AS_STRING(path), &error);
-        PyEval_RestoreThread(state);
-        py_unlock(self->context, PY_WRITES);
-        result = py_none_or_raise(status, &error);
-    }
+    py_work work;
+    if (PyUnicode_FSConverter(object, &path) && py_begin_work(&work, self->context, PY_WRITES))
+        result = py_end_work(&work, dg_model_load(self->model, PyBytes_AS_STRING(path), &work.error));
     Py_XDECREF(path);
     return result;
 }
@@ -58,9 +49,9 @@ static PyObject *read_metadata(PyObject *module, PyObject *args, PyObject *keywo
                                      PyUnicode_FSConverter, &path, &key))
         return NULL;
     dg_error error;
-    PyThreadState *state = PyEval_SaveThread();
+    PyThreadState *state = py_give_gil();
     dg_model_file *file = dg_model_file_open(PyBytes_AS_STRING(path), &error);
-    PyEval_RestoreThread(state);
+    py_take_gil(state);
     Py_DECREF(path);
     if (!file) return py_raise(&error);
     const char *value = dg_model_file_metadata(file, key);

@@ -54,10 +54,7 @@ static PyObject *gradients_read(py_gradients *self, PyObject *key) {
     return NULL;
 }
 
-static PyObject *gradients_write(py_gradients *self, PyObject *args) {
-    py_parameter *parameter = NULL;
-    PyObject *values = NULL;
-    if (!PyArg_ParseTuple(args, "O!O:write", &py_parameter_type, &parameter, &values)) return NULL;
+static PyObject *write_gradient(py_gradients *self, py_parameter *parameter, PyObject *values) {
     dg_shape shape = dg_param_shape(parameter->param);
     py_call call;
     py_call_begin(&call);
@@ -71,20 +68,26 @@ static PyObject *gradients_write(py_gradients *self, PyObject *args) {
     return py_call_end(&call, py_none_or_raise(status, &error));
 }
 
+static int gradients_write(py_gradients *self, PyObject *key, PyObject *values) {
+    if (!values) PyErr_SetString(PyExc_TypeError, "a gradient cannot be deleted");
+    if (!values || !py_expect(key, &py_parameter_type)) return -1;
+    PyObject *result = write_gradient(self, (py_parameter *)key, values);
+    Py_XDECREF(result);
+    return result ? 0 : -1;
+}
+
 static PyMethodDef gradients_methods[] = {
-    PY_METHOD("zero", gradients_zero, METH_NOARGS, "$self", "Zeroes them."),
-    PY_METHOD("write", gradients_write, METH_VARARGS, "$self, parameter, values, /",
-              "Replaces one parameter's gradient."),
-    {0}};
+    PY_METHOD("zero", gradients_zero, METH_NOARGS, "$self", "Zeroes them."), {0}};
 
 PyTypeObject py_gradients_type = {
     PY_TYPE("Gradients", py_gradients),
-    .tp_doc =
-        "Gradients(model)\n--\n\n"
-        "Sums of gradients for the parameters that the model has now; gradients[parameter] copies one out.",
+    .tp_doc = "Gradients(model)\n--\n\n"
+              "Sums of gradients for the parameters that the model has now. gradients[parameter] copies one "
+              "out, and can be assigned to.",
     .tp_new = gradients_new,
     .tp_dealloc = (destructor)gradients_dealloc,
-    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = (binaryfunc)gradients_read},
+    .tp_as_mapping = &(PyMappingMethods){.mp_subscript = (binaryfunc)gradients_read,
+                                         .mp_ass_subscript = (objobjargproc)gradients_write},
     .tp_methods = gradients_methods,
 };
 
@@ -118,13 +121,9 @@ static void average_dealloc(py_average *self) {
 }
 
 static PyObject *average_run(py_average *self, dg_status (*operation)(dg_average *, dg_error *)) {
-    if (!py_lock(self->model->context, PY_WRITES)) return NULL;
-    dg_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    dg_status status = operation(self->average, &error);
-    PyEval_RestoreThread(state);
-    py_unlock(self->model->context, PY_WRITES);
-    return py_none_or_raise(status, &error);
+    py_work work;
+    if (!py_begin_work(&work, self->model->context, PY_WRITES)) return NULL;
+    return py_end_work(&work, operation(self->average, &work.error));
 }
 
 static PyObject *average_add(py_average *self, PyObject *unused) {

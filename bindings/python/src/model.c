@@ -35,7 +35,7 @@ static void model_dealloc(py_model *self) {
 bool py_finish_adding(py_model *model) {
     dg_error error = *dg_model_error(model->model);
     dg_model_clear_error(model->model);
-    py_unlock(model->context, PY_WRITES);
+    py_unlock(model->context);
     return error.status == DG_OK || py_raise(&error);
 }
 
@@ -125,7 +125,7 @@ static PyObject *model_set_frozen(py_model *self, PyObject *args, PyObject *keyw
         !py_lock(self->context, PY_WRITES))
         return NULL;
     size_t count = dg_model_set_frozen(self->model, collection, frozen);
-    py_unlock(self->context, PY_WRITES);
+    py_unlock(self->context);
     return PyLong_FromSize_t(count);
 }
 
@@ -139,6 +139,12 @@ static PyObject *model_find(py_model *self, PyObject *key) {
     dg_param *param = dg_model_find(self->model, name);
     if (!param) PyErr_SetObject(PyExc_KeyError, key);
     return param ? py_parameter_new(self, param) : NULL;
+}
+
+static int model_contains(py_model *self, PyObject *key) {
+    if (Py_IS_TYPE(key, &py_parameter_type)) return ((py_parameter *)key)->model == self;
+    const char *name = NULL;
+    return PyArg_Parse(key, "s", &name) ? dg_model_find(self->model, name) != NULL : -1;
 }
 
 static PyObject *get_context(py_model *self, void *unused) {
@@ -186,6 +192,7 @@ PyTypeObject py_model_type = {
     .tp_iter = (getiterfunc)model_iterate,
     .tp_as_mapping =
         &(PyMappingMethods){.mp_length = (lenfunc)model_length, .mp_subscript = (binaryfunc)model_find},
+    .tp_as_sequence = &(PySequenceMethods){.sq_contains = (objobjproc)model_contains},
     .tp_methods = methods,
     .tp_getset = attributes,
 };

@@ -7,7 +7,7 @@ ADAPTED(variable, "As input, but backward finds its gradient: see Expr.gradient.
 OP(constant, "The same value everywhere.", GRAPH, SHAPE, REAL_OR(value, 0.0), BATCH)
 ADAPTED(input_sparse, "`fill`, except at the listed row-major positions, which run on through the batch.", GRAPH, SHAPE, INDICES(positions), ARRAY(values), REAL_OR(fill, 0.0), BATCH)
 OP(one_hot, "A minibatch of vectors [size], each with a 1 at its index.", GRAPH, INT64(size), INDICES(indices))
-OP(parameter, "The parameter itself, not a copy. It belongs to no pool and survives every clear.", GRAPH, PARAM(param))
+OP(parameter, "The parameter itself, not a copy. It belongs to no pool and survives every clear.", GRAPH, PARAM(parameter))
 OP(lookup, "One entry of a table.", GRAPH, PARAM(table), INT(index))
 OP(lookup_batch, "A minibatch of entries of a table.", GRAPH, PARAM(table), INDICES(indices))
 

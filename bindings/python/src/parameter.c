@@ -44,7 +44,7 @@ static PyObject *read_part(py_parameter *self, part what) {
     dg_error error;
     dg_status status =
         dg_param_read(self->param, what.first, values, (size_t)dg_shape_count(what.shape), &error);
-    py_unlock(self->model->context, PY_READS);
+    py_unlock(self->model->context);
     if (status == DG_OK) return array;
     Py_DECREF(array);
     return py_raise(&error);
@@ -59,7 +59,7 @@ static PyObject *write_part(py_parameter *self, part what, PyObject *object) {
         return py_call_end(&call, NULL);
     dg_error error;
     dg_status status = dg_param_write(self->param, what.first, array.values, array.count, &error);
-    py_unlock(self->model->context, PY_WRITES);
+    py_unlock(self->model->context);
     return py_call_end(&call, py_none_or_raise(status, &error));
 }
 
@@ -109,7 +109,7 @@ static int set_frozen(py_parameter *self, PyObject *value, void *unused) {
     if (!py_is_assigned(value) || !py_as_flag(value, &frozen) || !py_lock(self->model->context, PY_WRITES))
         return -1;
     dg_param_set_frozen(self->param, frozen);
-    py_unlock(self->model->context, PY_WRITES);
+    py_unlock(self->model->context);
     return 0;
 }
 

@@ -12,10 +12,10 @@ typedef struct {
 static pretrained *open_folder(py_context *context, PyObject *folder, dg_weight_format format) {
     if (!py_lock(context, PY_READS)) return NULL;
     dg_error error;
-    PyThreadState *state = PyEval_SaveThread();
+    PyThreadState *state = py_give_gil();
     pretrained *model = pretrained_open(context->context, PyBytes_AS_STRING(folder), format, &error);
-    PyEval_RestoreThread(state);
-    py_unlock(context, PY_READS);
+    py_take_gil(state);
+    py_unlock(context);
     return model ? model : (void *)py_raise(&error);
 }
 

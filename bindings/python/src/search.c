@@ -191,18 +191,23 @@ static PyObject *search(PyObject *module, PyObject *args, PyObject *keywords) {
     py_graph *graph = NULL;
     python_model model = {0};
     size_t sources = 1;
-    if (!PyArg_ParseTuple(args, "O!OO|O&:search", &py_graph_type, &graph, &model.start, &model.step,
-                          py_as_size, &sources))
-        return NULL;
+    char **names = PY_NAMES("graph", "start", "step", "sources");
+    PyObject *own = NULL, *options = py_split_keywords(keywords, names, &own);
+    if (!options) return NULL;
     py_call call;
     py_call_begin(&call);
     py_search_options taken = {.options = *DG_SEARCH_OPTIONS(), .sampling = *DG_SAMPLING_OPTIONS()};
-    return py_call_end(
-        &call, py_take_search_options(&call, keywords, &taken) ? run(graph, &model, sources, &taken) : NULL);
+    bool ok = PyArg_ParseTupleAndKeywords(args, own, "O!OO|O&:search", names, &py_graph_type, &graph,
+                                          &model.start, &model.step, py_as_size, &sources) &&
+              py_take_search_options(&call, options, &taken);
+    PyObject *results = ok ? run(graph, &model, sources, &taken) : NULL;
+    Py_DECREF(own);
+    Py_DECREF(options);
+    return py_call_end(&call, results);
 }
 
 PyMethodDef py_search_functions[] = {
-    PY_METHOD("search", search, PY_KEYWORDS, "$module, graph, start, step, sources=1, /, **options",
+    PY_METHOD("search", search, PY_KEYWORDS, "$module, graph, start, step, sources=1, **options",
               "Beam search or sampling, with a result for each source. start(range) encodes those sources "
               "and returns "
               "their state, a list of expressions; step(rows, state) returns the logits and the next state. "

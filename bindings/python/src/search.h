@@ -10,6 +10,8 @@ typedef struct {
     size_t start_count, max_length_count; /* Of the options' arrays for each source. */
 } py_search_options;
 
+/* Two new dictionaries: `own` has the keywords among `names`, and the result has the others. */
+PyObject *py_split_keywords(PyObject *keywords, char *const *names, PyObject **own);
 /* Overrides `taken`, which the caller has filled with defaults, by keywords; `keywords` may be NULL. */
 bool py_take_search_options(py_call *call, PyObject *keywords, py_search_options *taken);
 

@@ -98,6 +98,19 @@ static bool take_option(py_call *call, const char *name, PyObject *value, py_sea
     return PyErr_Format(PyExc_TypeError, "a search has no option '%.100s'", name);
 }
 
+PyObject *py_split_keywords(PyObject *keywords, char *const *names, PyObject **own) {
+    PyObject *others = keywords ? PyDict_Copy(keywords) : PyDict_New();
+    *own = others ? PyDict_New() : NULL;
+    for (; *own && *names; names++) {
+        PyObject *value = PyDict_GetItemString(others, *names);
+        if (value &&
+            (PyDict_SetItemString(*own, *names, value) < 0 || PyDict_DelItemString(others, *names) < 0))
+            Py_CLEAR(*own);
+    }
+    if (!*own) Py_CLEAR(others);
+    return others;
+}
+
 bool py_take_search_options(py_call *call, PyObject *keywords, py_search_options *taken) {
     dg_sampling_options defaults = taken->sampling;
     PyObject *name = NULL, *value = NULL;

@@ -96,46 +96,38 @@ static PyObject *trainer_step(py_trainer *self, PyObject *object) {
 }
 
 static PyObject *trainer_update(py_trainer *self, PyObject *args, PyObject *keywords) {
-    PyObject *object = Py_None;
+    PyObject *object = Py_None, *result = NULL;
     if (!PyArg_ParseTupleAndKeywords(args, keywords, "|O:update", PY_NAMES("gradients"), &object) ||
-        (object != Py_None && !py_expect(object, &py_gradients_type)) ||
-        !py_lock(self->model->context, PY_WRITES))
+        (object != Py_None && !py_expect(object, &py_gradients_type)))
         return NULL;
     py_gradients *gradients = object == Py_None ? self->gradients : (py_gradients *)object;
-    if (!py_claim_gradients(gradients)) {
-        py_unlock(self->model->context, PY_WRITES);
-        return NULL;
-    }
-    dg_error error;
-    PyThreadState *state = PyEval_SaveThread();
-    dg_status status = dg_trainer_update(self->trainer, gradients->gradients, &error);
-    PyEval_RestoreThread(state);
+    if (!py_claim_gradients(gradients)) return NULL;
+    py_work work;
+    if (py_begin_work(&work, self->model->context, PY_WRITES))
+        result = py_end_work(&work, dg_trainer_update(self->trainer, gradients->gradients, &work.error));
     gradients->busy = false;
-    py_unlock(self->model->context, PY_WRITES);
-    return py_none_or_raise(status, &error);
+    return result;
 }
 
 static PyObject *trainer_restart(py_trainer *self, PyObject *unused) {
-    if (!py_lock(self->model->context, PY_WRITES)) return NULL;
-    dg_error error;
-    dg_status status = dg_trainer_restart(self->trainer, &error);
-    py_unlock(self->model->context, PY_WRITES);
-    return py_none_or_raise(status, &error);
+    py_work work;
+    if (!py_begin_work(&work, self->model->context, PY_WRITES)) return NULL;
+    return py_end_work(&work, dg_trainer_restart(self->trainer, &work.error));
 }
 
 static PyObject *trainer_take_state(py_trainer *self, PyObject *older) {
-    if (!py_expect(older, &py_trainer_type) || !py_lock(self->model->context, PY_WRITES)) return NULL;
-    dg_error error;
-    dg_status status = dg_trainer_take_state(self->trainer, ((py_trainer *)older)->trainer, &error);
-    py_unlock(self->model->context, PY_WRITES);
-    return py_none_or_raise(status, &error);
+    py_work work;
+    if (!py_expect(older, &py_trainer_type) || !py_begin_work(&work, self->model->context, PY_WRITES))
+        return NULL;
+    return py_end_work(&work,
+                       dg_trainer_take_state(self->trainer, ((py_trainer *)older)->trainer, &work.error));
 }
 
 static PyObject *trainer_set_learning_rate(py_trainer *self, PyObject *object) {
     float rate = 0;
     if (!py_as_float(object, &rate) || !py_lock(self->model->context, PY_WRITES)) return NULL;
     dg_trainer_set_learning_rate(self->trainer, rate);
-    py_unlock(self->model->context, PY_WRITES);
+    py_unlock(self->model->context);
     Py_RETURN_NONE;
 }
 

@@ -4,7 +4,7 @@ import math
 import pickle
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +14,8 @@ from ._parameters import LookupParameters, Parameters, _Stored
 from ._session import Store, session
 from ._shapes import DimsLike, as_dims
 from ._textfile import FileName, check_key, find_record, read_records, write_records
+
+S = TypeVar("S", bound=_Stored)
 
 
 def _numbered(name: str, counts: Counter[str]) -> str:
@@ -41,8 +43,7 @@ class ParameterCollection:
         self._start_empty()
 
     def _start_empty(self) -> None:
-        self._parameters: list[Parameters] = []
-        self._tables: list[LookupParameters] = []
+        self._added: list[_Stored] = []
         self._parameter_names: Counter[str] = Counter()
         self._collection_names: Counter[str] = Counter()
 
@@ -54,32 +55,24 @@ class ParameterCollection:
         child._start_empty()
         return child
 
-    def _place(self, name: str, device: str) -> tuple[str, str]:
-        """The path in the model, and DyNet's name."""
+    def _add(self, kind: type[S], values: NDArray[np.float32], name: str, device: str) -> S:
         session.check_device(device)
-        return f"{self._path}/p{len(self._store.model)}", self._name + _numbered(name, self._parameter_names)
+        model, name = self._store.model, self._name + _numbered(name, self._parameter_names)
+        add = model.add_table if kind is LookupParameters else model.add
+        native = add(f"{self._path}/p{len(model)}", values.shape, "zeros")
+        native.set_value(values)
+        added = kind(self._store, native, name)
+        for holder in (*self._ancestors, self):
+            holder._added.append(added)
+        return added
 
     def parameters_from_numpy(self, array: ArrayLike, name: str = "", device: str = "") -> Parameters:
-        values = np.atleast_1d(np.asarray(array, np.float32))
-        path, name = self._place(name, device)
-        native = self._store.model.add(path, values.shape, "zeros")
-        native.set_value(values)
-        added = Parameters(self._store, native, name)
-        for holder in (*self._ancestors, self):
-            holder._parameters.append(added)
-        return added
+        return self._add(Parameters, np.atleast_1d(np.asarray(array, np.float32)), name, device)
 
     def lookup_parameters_from_numpy(self, array: ArrayLike, name: str = "", device: str = "") -> LookupParameters:
         """The first axis counts the entries."""
-        values: NDArray[np.float32] = np.asarray(array, np.float32)
-        values = values[:, None] if values.ndim == 1 else values
-        path, name = self._place(name, device)
-        native = self._store.model.add_table(path, values.shape, "zeros")
-        native.set_value(values)
-        added = LookupParameters(self._store, native, name)
-        for holder in (*self._ancestors, self):
-            holder._tables.append(added)
-        return added
+        values = np.asarray(array, np.float32)
+        return self._add(LookupParameters, values[:, None] if values.ndim == 1 else values, name, device)
 
     def add_parameters(
         self,
@@ -120,13 +113,13 @@ class ParameterCollection:
         return self._name
 
     def parameters_list(self) -> list[Parameters]:
-        return list(self._parameters)
+        return [member for member in self._added if isinstance(member, Parameters)]
 
     def lookup_parameters_list(self) -> list[LookupParameters]:
-        return list(self._tables)
+        return [member for member in self._added if isinstance(member, LookupParameters)]
 
     def _members(self) -> list[_Stored]:
-        return [*self._parameters, *self._tables]
+        return [*self.parameters_list(), *self.lookup_parameters_list()]
 
     def parameter_count(self) -> int:
         return sum(math.prod(member.shape()) for member in self._members())
@@ -155,10 +148,11 @@ class ParameterCollection:
         folder = _as_folder(key)
         records = sorted(read_records(fname, lambda name: name.startswith(folder)), key=lambda found: found.is_table)
         tables = sum(record.is_table for record in records)
-        if (len(records) - tables, tables) != (len(self._parameters), len(self._tables)):
+        own = len(self.parameters_list()), len(self.lookup_parameters_list())
+        if (len(records) - tables, tables) != own:
             raise RuntimeError(
                 f"{fname} has {len(records) - tables} parameters and {tables} lookup parameters under "
-                f"{folder or '/'}, but the collection has {len(self._parameters)} and {len(self._tables)}"
+                f"{folder or '/'}, but the collection has {own[0]} and {own[1]}"
             )
         pairs = list(zip(self._members(), records, strict=True))
         for member, record in pairs:

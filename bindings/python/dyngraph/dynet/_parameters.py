@@ -33,7 +33,7 @@ class _Stored(Expression):
 
     def _write_gradient(self, values: ArrayLike) -> None:
         if self.is_updated():
-            self._store.gradients().write(self._native, values)
+            self._store.gradients()[self._native] = values
 
     def _to_record(self, name: str) -> Record:
         gradient = self._store.gradient_if_any(self._native)

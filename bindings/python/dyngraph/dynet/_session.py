@@ -42,7 +42,7 @@ class Store:
                 for parameter in self.model.parameters()[: self._covered]:
                     values = self._gradients[parameter]
                     if values.any() and not parameter.frozen:
-                        grown.write(parameter, values)
+                        grown[parameter] = values
             self._gradients, self._covered = grown, len(self.model)
         return self._gradients
 

@@ -49,7 +49,7 @@ class Trainer:
 
     def update(self) -> None:
         self._updates_since_status += 1
-        if not (self._collection._parameters or self._collection._tables):
+        if not self._collection._added:
             return
         session.settle()
         native = self._current()
