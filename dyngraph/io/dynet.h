@@ -9,7 +9,10 @@
 #define DG_PARAMETER_TAG "#Parameter#"
 #define DG_TABLE_TAG "#LookupParameter#"
 
-enum { DG_DYNET_PIECE = 1 << 18 }; /* Values held at a time. */
+/* Values held at a time. Fuzzing makes it small, to cross its boundaries. */
+#ifndef DG_DYNET_PIECE
+#define DG_DYNET_PIECE 262144
+#endif
 
 /* One parameter, or a series of them that is one table to DyNet. */
 typedef struct {

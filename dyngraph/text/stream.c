@@ -7,7 +7,12 @@
 #include <unistd.h>
 #include <utf8proc.h>
 
-enum { BLOCK_BYTES = 1 << 16, GZIP_WINDOW = 16 + MAX_WBITS };
+/* Fuzzing makes it small, to cross its boundaries. */
+#ifndef BLOCK_BYTES
+#define BLOCK_BYTES 65536
+#endif
+
+enum { GZIP_WINDOW = 16 + MAX_WBITS };
 
 static bool fail(text_stream *stream, const char *fault) {
     stream->fault = fault;

@@ -1,0 +1,117 @@
+"""For each fuzz target, small inputs that it accepts, as (mode, content), and words for its dictionary."""
+
+import base64
+import gzip
+import json
+import struct
+
+import tiny
+
+GZIPPED = 0x80
+ENCODING_WORDS = ["\r\n", "\r", "\ufeff", "e\u0301", "\u00a0", "\U0001f600", "\u037e", "\u1100\u1161", b"\xff\xfe"]
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
+
+
+def as_saved(mode, text):
+    """The text as it is, and as other programs save it."""
+    windows = text.replace("\n", "\r\n").encode("utf-16")
+    return [(mode, text), (mode, windows), (mode | GZIPPED, text), (mode, gzip.compress(text.encode(), mtime=0))]
+
+
+def safetensors():
+    tensors = {
+        "w": {"dtype": "F32", "shape": [2, 3], "data_offsets": [0, 24]},
+        "t": {"dtype": "F16", "shape": [3, 2], "data_offsets": [24, 36]},
+    }
+    header, data = compact({"__metadata__": {"format": "pt"}} | tensors), bytes(range(48, 84))
+    seeds = [(0, header + b"\f" + data), (1, header + b"\f" + data), (3, struct.pack("<Q", len(header)) + header + data)]
+    words, sizes = ["<unk>", "<end>", "a", "b"], {"embedding": 2, "hidden": 2}
+    for task, config, lists in [
+        ("seq2seq", sizes | {"length-ratio": 2}, ["source", "target"]),
+        ("tagger", sizes | {"crf": True, "spelling": "rare", "char-hidden": 1}, ["words", "symbols", "tags"]),
+        ("parser", sizes | {"perceptron": 2}, ["words", "symbols", "tags", "relations"]),
+        ("tree", sizes, ["words", "labels"]),
+        ("lm", sizes, ["words"]),
+        ("classifier", {"embedding": 2, "filters": 2, "min-width": 1, "max-width": 2}, ["words", "labels"]),
+    ]:
+        texts = {"config": compact(config).decode(), "vocabularies": compact(dict.fromkeys(lists, words)).decode()}
+        seeds.append((2, compact({"__metadata__": {"task": task} | texts})))
+    checksum = '"dyngraph.format":"1","dyngraph.checksum":"0123456789abcdef",'
+    return seeds, [checksum, "BF16", "I64", "BOOL", "[]", "{}", "null", "-1", "1e99", "9223372036854775807", "\\u0000"]
+
+
+def dynet():
+    matrix = "#Parameter# /w {2,3} 25 ZERO_GRAD\n+1.5e+00 2 -3 4.25 .5 6 \n"
+    table = "#LookupParameter# /t {2,3} 26 FULL_GRAD\n1 2 3 4 5 6 \n6 5 4 3 2 1 \n"
+    text = matrix + table
+    seeds = [(0, text), (1, text), (11, table + matrix), (7, text.replace(" /", " /m/") + matrix)]
+    return seeds, ["#Parameter# ", "#LookupParameter# ", "ZERO_GRAD", "FULL_GRAD", "{1}", "nan", "4294967296", "\ufeff"]
+
+
+def sentences():
+    block = (
+        "# sent_id = 1\n1-2\tdu\t_\t_\t_\t_\t_\t_\t_\t_\n1\tde\tde\tADP\t_\t_\t2\tcase\t_\t_\n"
+        "2\tle\tle\tDET\t_\t_\t0\troot\t_\t_\n2.1\tx\t_\t_\t_\t_\t_\t_\t_\t_\n\n1\té\t_\tX\t_\t_\t0\troot\t_\t_\n"
+    )
+    seeds = [*as_saved(0, block), (1, block), (0, "a|X b|c|Y\n\nd|Z\n"), (2, "a|X\n"), (0, "# a\nb c\n"), (3, "a b\n")]
+    return seeds, ["# text =", "# global.columns =", "\t_", "3\tw\t_\t_\t_\t_\t1\tx\t_\t_\n", *ENCODING_WORDS]
+
+
+def trees():
+    return as_saved(0, "(3 (2 a) (_ (1 b) c d))\n\n( (S (NP é)))\n"), ["(_ ", "(1 a)", "))", *ENCODING_WORDS]
+
+
+def tables():
+    table = 'Title\n\nid,text,label\n1,"a, ""b""\nc",pos\n2,d e,neg\n'
+    seeds = [*as_saved(1, table), (0, table), (1, "pos\ta b\nneg\tc d\n"), (1, "0 ||| a\n1 ||| b\n"), (0, "a b\n\nc\n")]
+    seeds += [(1, "p;q\n1;a b c d\n0;e f g h\n"), (7, "x\ty\na\t1\n"), (8, "source\ttarget\na b\tc\nd\te\n")]
+    seeds += [(9, "a\n\nb c\n\fd\n\ne\n")]
+    return seeds, ['""', " ||| ", "label", "text", "id", "review", "source", "en\tde\n", "sep=;\n", *ENCODING_WORDS]
+
+
+def embeddings():
+    vectors = "a 0.5 -1e-3\nb 1 2\n. . 3 4\n"
+    return [(0, vectors), (0, "3 2\n" + vectors)], ["nan", "inf", "1e39", "0x1p3", "9223372036854775808", "\r\n", "\ufeff"]
+
+
+def tokenisers():
+    def folder(*files):
+        """Each file is its digit in tokenisers.c, and its content."""
+        parts = (b"%d" % digit + (value if isinstance(value, bytes) else compact(value)) for digit, value in files)
+        return b"\f\f".join([">>fr<< the cat's  <mask> é!!!</s>".encode(), *parts])
+
+    pieces = [["<pad>", 0], ["</s>", 0], ["<unk>", 0], ["▁", -2], ["▁the", -3], ["!", -4], ["!!", -4], ["a", -5]]
+    proto, added = tiny.piece_proto(pieces), tiny.added_tokens({"<mask>": 9})
+    # A character map is a trie's size, the trie, and the replacements. This trie matches nothing.
+    character_map = base64.b64encode(struct.pack("<I", 1024) + bytes(1024) + b"a\0").decode()
+    unigram = {"added_tokens": added, "model": {"type": "Unigram", "unk_id": 2, "vocab": pieces}}
+    normaliser = {"normalizer": {"normalizers": [{"precompiled_charsmap": character_map}]}}
+    settings = {"extra_ids": 2, "clean_up_tokenization_spaces": True, "added_tokens_decoder": {"9": added[0]}}
+    vocabulary, merges = tiny.byte_level_vocabulary(["<s>", "</s>"], [])
+    byte_level = {"added_tokens": added, "model": {"type": "BPE", "vocab": vocabulary, "merges": merges[:9]}}
+    merge_lines = "#version: 0.2\n" + "".join(f"{left} {right}\n" for left, right in merges[:9])
+    seeds = [
+        (0, folder((0, unigram))),
+        (0, folder((0, unigram | normaliser))),
+        (0, folder((5, proto), (1, settings), (2, {"new": 20}))),
+        (1, folder((4, merge_lines.encode()), (1, {"add_prefix_space": True}), (3, vocabulary))),
+        (2, folder((0, byte_level))),
+        (3, folder((6, proto), (7, proto), (3, {text: i for i, (text, _) in enumerate(pieces)}))),
+    ]
+    keys = ["eos_token", "tokenizer_class", "add_bos_token", "byte_fallback", "rstrip", "content"]
+    return seeds, [*(f'"{key}":' for key in keys), "true", "null", "[]", "{}", "-1", "1e30", "\\u0000", "▁", "\f\f"]
+
+
+def traces():
+    opening, record, value, release = b"\1\0\2ab", b"\2\0\x18", b"\3\0\x80\1\x40", b"\4\0\x80\1\0"
+    shrink, clear, close = b"\5\0", b"\6\0", b"\7\0"
+    events = opening + record + value + release + value + shrink + clear + b"\1\1\1c\3\1\x20\2" + value + close
+    return [(mode, events) for mode in range(7)], [record, value, release, shrink, clear, close, b"dgtrace\n\1"]
+
+
+TARGETS = {
+    target.__name__: target for target in (safetensors, dynet, sentences, trees, tables, embeddings, tokenisers, traces)
+}

@@ -1,0 +1,141 @@
+/* The targets that read through the line reader: sentences, trees and tables. */
+#include <zlib.h>
+
+#include "dyngraph/models/seq2seq/pairs.h"
+#include "dyngraph/text/conllu.h"
+#include "dyngraph/text/labelled.h"
+#include "dyngraph/text/trees.h"
+#include "tests/fuzz/targets.h"
+
+#define SECOND_FILE "targets"
+
+/* With this bit of the mode the input is compressed first, since few mutations of gzip data pass its CRC. */
+enum { GZIPPED = 0x80 };
+
+static line_reader *open_lines(const char *path, unsigned mode, span input) {
+    if (mode & GZIPPED) {
+        gzFile file = gzopen(path, "wb1");
+        REQUIRE(file && gzwrite(file, input.start, (unsigned)input.length) == (int)input.length);
+        REQUIRE(gzclose(file) == Z_OK);
+    } else {
+        fuzz_write(path, &input, 1);
+    }
+    line_reader *lines = lines_open(path, NULL);
+    REQUIRE(lines);
+    return lines;
+}
+
+static bool close_lines(line_reader *lines, dg_status status, const dg_error *error) {
+    lines_close(lines);
+    REQUIRE(status == DG_OK || strstr(error->message, FUZZ_FILE) || strstr(error->message, SECOND_FILE));
+    return fuzz_accepted(status, error);
+}
+
+static span keep_field(void *user, size_t word, word_field field) {
+    const sentence *current = user;
+    return current->format == FORMAT_CONLLU ? current->words.items[word].places[field] : (span){0};
+}
+
+static void check_writing(const sentence *current) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *output = open_memstream(&text, &length);
+    REQUIRE(output);
+    conllu_write(output, current, keep_field, (void *)current);
+    REQUIRE(fclose(output) == 0);
+    fuzz_require_utf8((span){text, length});
+    REQUIRE(current->format != FORMAT_CONLLU || span_equal((span){text, length}, current->written));
+    free(text);
+}
+
+static void check_heads(const sentence *current) {
+    int32_t count = (int32_t)current->words.count, *heads = calloc((size_t)count + 1, sizeof *heads);
+    REQUIRE(heads);
+    bool is_tree = conllu_read_heads(current, heads, NULL) == DG_OK;
+    for (int32_t i = 0; is_tree && i < count; i++)
+        for (int32_t word = i, steps = 0; word != count; word = heads[word]) REQUIRE(steps++ < count);
+    free(heads);
+}
+
+static dg_status check_sentence(void *user, const sentence *current, dg_error *error) {
+    (void)user, (void)error;
+    for (size_t i = 0; i < current->words.count; i++) {
+        const sentence_word *word = &current->words.items[i];
+        REQUIRE(word->form.length && word->line >= current->line);
+        for (word_field field = 0; field < FIELD_COUNT; field++) fuzz_require_utf8(word->fields[field]);
+    }
+    check_writing(current);
+    check_heads(current);
+    return DG_OK;
+}
+
+bool fuzz_sentences(unsigned mode, span input) {
+    dg_error error = {0};
+    line_reader *lines = open_lines(FUZZ_FILE, mode, input);
+    return close_lines(lines, sentences_read(lines, mode % (FORMAT_TEXT + 1), check_sentence, NULL, &error),
+                       &error);
+}
+
+static dg_status check_tree(void *user, const bracketed_tree *tree, dg_error *error) {
+    (void)user, (void)error;
+    size_t children = 0;
+    for (int32_t i = 0; i < (int32_t)tree->nodes.count; i++) {
+        const tree_node *node = &tree->nodes.items[i];
+        REQUIRE(node->left < i && node->right < i && (node->left == NO_CHILD) == (node->word.length > 0));
+        children += (size_t)(node->left != NO_CHILD) + (node->right != NO_CHILD);
+        fuzz_require_utf8(node->word);
+        fuzz_require_utf8(node->label);
+    }
+    REQUIRE(tree->text.length ? children + 1 == tree->nodes.count : !tree->nodes.count);
+    const char *reached = tree->text.start;
+    for (size_t i = 0; i < tree->places.count; i++) {
+        label_place label = tree->places.items[i];
+        REQUIRE(label.place.start > reached && (size_t)label.node < tree->nodes.count);
+        reached = label.place.start + label.place.length;
+    }
+    return DG_OK;
+}
+
+bool fuzz_trees(unsigned mode, span input) {
+    dg_error error = {0};
+    line_reader *lines = open_lines(FUZZ_FILE, mode, input);
+    return close_lines(lines, trees_read(lines, check_tree, NULL, &error), &error);
+}
+
+enum { NEEDS_LABELS = 1, NAMES_LABEL = 2, NAMES_TEXT = 4, PAIRS = 8, ALIGNED = 1 };
+
+static dg_status check_labelled(void *last_line, const labelled_text *item, dg_error *error) {
+    (void)error;
+    REQUIRE(item->line > *(size_t *)last_line);
+    *(size_t *)last_line = item->line;
+    fuzz_require_utf8(item->label);
+    fuzz_require_utf8(item->text);
+    return DG_OK;
+}
+
+static dg_status check_pair(void *last_line, const span sides[SIDE_COUNT], size_t number, dg_error *error) {
+    REQUIRE(sides[SOURCE_SIDE].length && sides[TARGET_SIDE].length);
+    labelled_text item = {.label = sides[SOURCE_SIDE], .text = sides[TARGET_SIDE], .line = number};
+    return check_labelled(last_line, &item, error);
+}
+
+static bool read_pairs(unsigned mode, span input) {
+    static const blueprint plan;
+    labelled_input files = {0};
+    if (mode & ALIGNED) files.targets = open_lines(SECOND_FILE, mode, fuzz_cut(&input, "\f"));
+    files.lines = open_lines(FUZZ_FILE, mode, input);
+    dg_error error = {0};
+    dg_status status = visit_pairs(files, &plan, check_pair, &(size_t){0}, &error);
+    lines_close(files.targets);
+    return close_lines(files.lines, status, &error);
+}
+
+bool fuzz_tables(unsigned mode, span input) {
+    if (mode & PAIRS) return read_pairs(mode, input);
+    labelled_options options = {.needs_labels = mode & NEEDS_LABELS,
+                                .label_column = mode & NAMES_LABEL ? "y" : NULL,
+                                .text_column = mode & NAMES_TEXT ? "x" : NULL};
+    dg_error error = {0};
+    line_reader *lines = open_lines(FUZZ_FILE, mode, input);
+    return close_lines(lines, labelled_read(lines, options, check_labelled, &(size_t){0}, &error), &error);
+}
