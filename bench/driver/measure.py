@@ -4,7 +4,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from statistics import median
 
-from . import notice
+from . import BenchError
 from .decoding import request_watched
 from .jobs import Cost, Job
 from .programs import Program
@@ -106,6 +106,12 @@ def choose_batch_size(side: Side, sizes: list[str], count: int) -> tuple[Answer,
     return trials[side.style]
 
 
+def check_same_work(workload: Workload, peer: str, theirs: float, ours: float) -> None:
+    """Rounding can change a translation's words, but not a number of tokens that is prescribed."""
+    if abs(theirs - ours) > (0 if workload.unit == "tokens" else ours / 10):
+        raise BenchError(f"{workload.name}: {peer} wrote {theirs:g} tokens and we {ours:g}, which is not the same work")
+
+
 def measure_decoding(workload: Workload, job: Job, sides: list[Side], plan: Schedule) -> Result:
     """A turn takes seconds, so each side's best trial is also its first turn."""
     first, memory = {}, {}
@@ -114,9 +120,7 @@ def measure_decoding(workload: Workload, job: Job, sides: list[Side], plan: Sche
         if plan.batch_size and len(sizes) > 1:
             sizes = [str(plan.batch_size)]
         first[side.name], memory[side.name] = choose_batch_size(side, sizes, job.turn)
-        theirs, ours = first[side.name].value, first[OURS].value
-        if abs(theirs - ours) > ours / 10:
-            notice(f"{workload.name}: {side.name} wrote {theirs} bytes, and we {ours}")
+        check_same_work(workload, side.name, first[side.name].value, first[OURS].value)
     turns = run_rounds(sides, [job.turn] * len(sides), job, plan.rounds - 1)
     amount = job.cost(0, job.turn * plan.rounds).amount
     rates = {name: amount / (first[name].seconds + sum(s for _, s in taken)) for name, taken in turns.items()}

@@ -56,10 +56,12 @@ static dg_source_status read_line(void *closure, size_t index, __attribute__((un
     return DG_SOURCE_READY;
 }
 
-static bool count_text(void *closure, __attribute__((unused)) size_t index, const pretrained_result *result) {
+static bool count_written(void *closure, __attribute__((unused)) size_t index,
+                          const pretrained_result *result) {
     decoding *state = closure;
     if (result->search->error) *state->error = *result->search->error;
-    if (result->search->count) state->written += result->texts[0].length;
+    const dg_hypothesis *best = result->search->count ? result->search->hypotheses : NULL;
+    if (best && best->length) state->written += (size_t)(best->length - !best->cut_off);
     return !result->search->error;
 }
 
@@ -74,7 +76,7 @@ static bool request(bench *run, int64_t first, int64_t count, answer *result) {
     options.search.max_together = run->batch_size;
     if (!pretrained_describe(state->model).encoder_layers)
         options.search.min_length = options.search.max_length = NEW_TOKENS;
-    pretrained_stream(state->model, run->graph, &options, read_line, count_text, state, &run->error);
+    pretrained_stream(state->model, run->graph, &options, read_line, count_written, state, &run->error);
     result->value = (double)state->written;
     (void)snprintf(result->more, sizeof result->more, ", \"bytes\": %zu", state->fixed_bytes);
     return run->error.status == DG_OK;

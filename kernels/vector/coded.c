@@ -1,6 +1,7 @@
 /* Products with weights in bfloat16 or int8, which are widened in registers. For int8 each input is rounded
  * to 16 bits, so that a few large activations cost the others no accuracy, and the sums are exact. */
 #include "kernels/vector/pairs.h"
+#include "kernels/vector/skipping.h"
 #include "kernels/vector/tile.h"
 
 #include <float.h>
@@ -9,6 +10,7 @@
 enum {
     STRIP_PANELS = DG_CODED_STRIP / DG_CODED_PANEL,
     PAIR_STEP = 2 * DG_CODED_PANEL, /* The weights in one pair of a panel's columns. */
+    TURN_PAIRS = 4,                 /* For each turn of the int8 loop: two cache lines of a panel. */
     ROW_BLOCK_BYTES = 192 << 10,    /* Inputs that are read again for every strip should stay in L2. */
     STREAM_LEAD = 1536,             /* Bytes to prefetch ahead in weights that are read only once. */
 };
@@ -42,6 +44,16 @@ INLINE void store(const strip *s, int64_t row, int64_t column, vec value) {
     v_put(s->y[row] + column, s->addend ? value + v_get(s->addend[row] + column, count) : value, count);
 }
 
+PAIRS_TARGET INLINE void int8_step(ivec sums[][STRIP_PANELS * PANEL_VECTORS], int rows, int vectors,
+                                   const int32_t *x, const int8_t *w, int64_t pairs) {
+    ivec weights[STRIP_PANELS * PANEL_VECTORS];
+    UNROLL for (int v = 0; v < vectors; v++) weights[v] = pairs_widen(w + vector_at(v, pairs));
+    UNROLL for (int r = 0; r < rows; r++) {
+        ivec input = (ivec){0} + x[r * pairs];
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = pairs_dot(sums[r][v], input, weights[v]);
+    }
+}
+
 PAIRS_TARGET INLINE void int8_tile(const strip *s, int64_t column, int rows, int panels) {
     const int vectors = panels * PANEL_VECTORS;
     const int64_t pairs = DG_CODED_PAIRS(s->w->columns);
@@ -50,15 +62,16 @@ PAIRS_TARGET INLINE void int8_tile(const strip *s, int64_t column, int rows, int
     UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = (ivec){0};
     uintptr_t ahead = (uintptr_t)w + s->ahead, ahead_step = s->ahead_step;
     const int32_t *x = s->rounded;
-    for (const int32_t *end = x + pairs; x != end; x++, w += PAIR_STEP, ahead += ahead_step) {
-        ivec weights[STRIP_PANELS * PANEL_VECTORS];
-        UNROLL for (int p = 0; p < panels; p++) prefetch(ahead + (uintptr_t)(p * pairs * PAIR_STEP));
-        UNROLL for (int v = 0; v < vectors; v++) weights[v] = pairs_widen(w + vector_at(v, pairs));
-        UNROLL for (int r = 0; r < rows; r++) {
-            ivec input = (ivec){0} + x[r * pairs];
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = pairs_dot(sums[r][v], input, weights[v]);
+    int64_t k = 0;
+    for (; k + TURN_PAIRS <= pairs; k += TURN_PAIRS, ahead += TURN_PAIRS * ahead_step) {
+        UNROLL for (int p = 0; p < panels; p++) {
+            prefetch(ahead + (uintptr_t)(p * pairs * PAIR_STEP));
+            prefetch(ahead + (uintptr_t)(p * pairs * PAIR_STEP) + TURN_PAIRS / 2 * ahead_step);
         }
+        UNROLL for (int u = 0; u < TURN_PAIRS; u++)
+            int8_step(sums, rows, vectors, x + k + u, w + (k + u) * PAIR_STEP, pairs);
     }
+    for (; k < pairs; k++) int8_step(sums, rows, vectors, x + k, w + k * PAIR_STEP, pairs);
     UNROLL for (int64_t v = 0; v < vectors; v++) {
         vec scales = v_load(s->w->scales + column + v * LANES);
         UNROLL for (int r = 0; r < rows; r++)
@@ -120,6 +133,14 @@ static void (*const int8_strips[])(const strip *) = {int8_strip_1, int8_strip_2,
 static void (*const bf16_strips[])(const strip *) = {bf16_strip_1, bf16_strip_2, bf16_strip_3,
                                                      bf16_strip_4, bf16_strip_5, bf16_strip_6};
 
+INLINE void point_at_row(strip *s, const strip *all, int64_t i) {
+    s->x = all->x + i;
+    s->y = all->y + i;
+    s->addend = all->addend ? all->addend + i : NULL;
+    s->rounded = all->rounded ? all->rounded + i * DG_CODED_PAIRS(all->w->columns) : NULL;
+    s->steps = all->steps ? all->steps + i : NULL;
+}
+
 /* Runs m inputs against every strip. Between them the tiles prefetch the next strip. */
 static void sweep(strip all, int64_t m) {
     const dg_coded *w = all.w;
@@ -132,17 +153,26 @@ static void sweep(strip all, int64_t m) {
         s.ahead_step = (uintptr_t)divide_up((int64_t)pair_bytes, tiles);
         for (int64_t i = 0, rows; i < m; i += rows) {
             rows = share(m - i, TILE_ROWS);
-            s.x = all.x + i;
-            s.y = all.y + i;
-            s.addend = all.addend ? all.addend + i : NULL;
-            s.rounded = w->scales ? all.rounded + i * pairs : NULL;
-            s.steps = w->scales ? all.steps + i : NULL;
+            point_at_row(&s, &all, i);
             for (int64_t r = 0; r < rows && tiles > 1; r++) prefetch_floats(s.y[r] + s.first, DG_CODED_STRIP);
             (w->scales ? int8_strips[rows - 1] : bf16_strips[rows - 1])(&s);
             s.ahead += s.ahead_step * (uintptr_t)pairs;
             if (s.ahead >= (STRIP_PANELS + 1) * panel_bytes) s.ahead = s.ahead_step = 0;
         }
     }
+}
+
+static void multiply(strip all, int64_t m) {
+    skipping product = {all.rounded ? SKIPPING_INT8 : SKIPPING_BF16,
+                        *all.w,
+                        all.y,
+                        all.x,
+                        all.addend,
+                        all.rounded,
+                        all.steps};
+    int64_t done = may_skip(all.x[0], all.w->columns) ? KERNEL(skipping_product)(&product, m) : 0;
+    point_at_row(&all, &all, done);
+    if (done < m) sweep(all, m - done);
 }
 
 /* Returns the step, which is NaN if the input is not finite. May write LANES halves past the last pair. */
@@ -189,13 +219,13 @@ void KERNEL(coded_product)(dg_call *call, const dg_coded *w, dg_rows y, dg_rows 
         rows = share(m - i, most);
         for (int64_t r = 0; rounded && r < rows; r++)
             steps[r] = round_input(rounded + r * pairs, x[i + r], w->columns);
-        sweep((strip){.w = w,
-                      .x = x + i,
-                      .y = y + i,
-                      .addend = addend ? addend + i : NULL,
-                      .rounded = rounded,
-                      .steps = steps},
-              rows);
+        multiply((strip){.w = w,
+                         .x = x + i,
+                         .y = y + i,
+                         .addend = addend ? addend + i : NULL,
+                         .rounded = rounded,
+                         .steps = steps},
+                 rows);
     }
 }
 

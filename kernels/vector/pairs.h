@@ -33,7 +33,9 @@ INLINE ivec pairs_widen(const int8_t *from) {
 /* Left to itself the compiler puts the additions off, and spills a full tile's sums. */
 INLINE ivec pairs_dot(ivec sums, ivec a, ivec b) {
     ivec products;
-    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+    __asm__ volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+                     : "+x"(sums), "=&x"(products)
+                     : "x"(a), "x"(b));
     return sums;
 }
 

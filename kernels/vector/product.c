@@ -1,6 +1,7 @@
 /* y = W x, and its gradient with respect to x. Both make one pass over W for each block of rows. */
 #include "kernels/vector/dots.h"
 #include "kernels/vector/flush.h"
+#include "kernels/vector/skipping.h"
 #include "kernels/vector/sparse.h"
 #include "kernels/vector/tile.h"
 #include "kernels/vector/transpose.h"
@@ -68,8 +69,16 @@ static void plain_product(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows adde
     KERNEL(dots)(&d, m);
 }
 
+static int64_t skip_zeros(const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
+    skipping product = {SKIPPING_F32, {w->data, NULL, w->rows, w->columns}, y, x, addend, NULL, NULL};
+    return KERNEL(skipping_product)(&product, m);
+}
+
 void KERNEL(product)(dg_call *call, const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend, int64_t m) {
     for (int64_t i = 0, rows; i < m; i += rows) {
+        if (w->packed && may_skip(x[i], w->columns) &&
+            (rows = skip_zeros(w, y + i, x + i, rows_from(addend, i), m - i)))
+            continue;
         rows = row_block(m - i, w->columns);
         (w->packed ? packed_product : plain_product)(w, y + i, x + i, rows_from(addend, i), rows);
     }

@@ -30,6 +30,7 @@ for line in sys.stdin:
         print(first, count, file=log)
     pace = 0.01 if name == "ours" else 0.02 if style == ["onednn"] else 0.04
     value = float(os.environ.get("LATE_VALUE", 100)) if name == "peer" and int(first) > 3 else 100
+    value = float(os.environ.get("PEER_TOKENS", value)) if name == "peer" else value
     print(json.dumps({"seconds": pace * int(count), "value": value, "bytes": 1234}), flush=True)
 """
 
@@ -124,6 +125,17 @@ class Compare(unittest.TestCase):
         self.assert_refused(self.compare("--data", ".", "lm"), "save the file as UTF-8")
         self.write("text/dev.txt", b"a b")
         self.assert_refused(self.compare("--data", ".", "lm16"), "a batch of 16")
+
+    def test_a_peer_that_writes_fewer_tokens_is_not_compared(self):
+        for model in "t5-small", "distilgpt2":
+            self.write(f"{model}/model.safetensors", b"")
+
+        def run(workload, tokens):
+            return self.compare("--peers", "ctranslate2", workload, PRETRAINED_MODELS=".", PEER_TOKENS=tokens)
+
+        self.assertEqual(run("t5-batched", "95").returncode, 0)
+        self.assert_refused(run("t5-batched", "85"), "ctranslate2 wrote 85 tokens and we 100")
+        self.assert_refused(run("gpt2-batched", "99"), "not the same work")
 
     def test_bad_arguments_and_a_dying_side_are_named(self):
         self.assert_refused(self.compare("beam6"), "no workload is called 'beam6'")

@@ -46,6 +46,48 @@ void scenario_coded_product(rig *r) {
     rig_require_same_bits(r, y, again, m, outputs);
 }
 
+/* Most inputs are nearly all zeros, and some are dense. The first rounds have more than one list holds. */
+static dg_rows rectified_rows(rig *r, int64_t m, int64_t columns) {
+    dg_rows x = rig_rows(r, m, columns, RIG_EXACT);
+    for (int64_t i = 0; i < m; i++) {
+        int64_t one_in = rig_below(r, 24) ? 7 + rig_below(r, 2) * rig_below(r, 2 * columns) : 1;
+        for (int64_t k = 0; k < columns; k++)
+            if (rig_below(r, one_in)) rig_host(r, x[i])[k] = k % 5 ? 0 : -0.0F;
+    }
+    if (r->round % 5 == 4) rig_host(r, x[rig_below(r, m)])[rig_below(r, columns)] = NAN;
+    return x;
+}
+
+static void multiply_by_either(rig *r, const dg_matrix *floats, const dg_coded *coded, dg_rows y, dg_rows x,
+                               dg_rows addend, int64_t m) {
+    if (floats->data)
+        r->backend->product(&r->call, floats, y, x, addend, m);
+    else
+        r->backend->coded_product(&r->call, coded, y, x, addend, m);
+}
+
+/* After a dense first row, a few others go through the dense kernels too. */
+void scenario_rectified_product(rig *r) {
+    int64_t m = r->round < 3 ? 150 : 2 + rig_size(r, 12), outputs = rig_size(r, r->round < 3 ? 9 : 70);
+    int64_t columns = (r->round < 3 ? 1100 : 511) + rig_size(r, 40),
+            padded = (outputs + DG_PANEL - 1) / DG_PANEL * DG_PANEL;
+    dg_matrix floats = {.rows = outputs, .columns = columns, .packed = r->backend->packs};
+    dg_coded coded = {0};
+    if (r->round % 3)
+        coded = random_coded(r, outputs, columns, r->round % 3 == 1, false);
+    else
+        floats.data = rig_aligned_floats(r, padded * columns, RIG_EXACT);
+    dg_rows x = rectified_rows(r, m, columns), addend = rig_flip(r) ? rig_sources(r, m, outputs) : NULL;
+    dg_rows y = rig_rows(r, m, outputs, RIG_CLOSE), singly = rig_rows(r, m, outputs, RIG_CLOSE);
+    for (int64_t k = 0; r->round % 2 && k < columns; k++) rig_host(r, x[0])[k] = 0.5F;
+    r->tolerance = 1e-7 * (double)columns + (coded.scales ? 4e-5 * sqrt((double)columns) : 0);
+    rig_start(r);
+    multiply_by_either(r, &floats, &coded, y, x, addend, m);
+    for (int64_t i = 0; i < m; i++)
+        multiply_by_either(r, &floats, &coded, singly + i, x + i, addend ? addend + i : NULL, 1);
+    rig_require_same_bits(r, y, singly, m, outputs);
+}
+
 void scenario_coded_rows(rig *r) {
     int64_t rows = rig_size(r, 140), columns = rig_size(r, 70), m = rig_size(r, 9);
     dg_coded w = random_coded(r, rows, columns, r->round % 2, false);

@@ -33,21 +33,25 @@ def main() -> None:
     parser.add_argument("workload")
     parser.add_argument("--model", type=Path, required=True)
     parser.add_argument("--lines", type=Path, required=True)
+    parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
     lines = arguments.lines.read_text(encoding="utf-8").removesuffix("\n").split("\n")
     load = import_peer(arguments.peer)
     before = resident_bytes()
-    decoder = load(Task(arguments.model, arguments.workload.startswith("t5"), "int8" in arguments.workload))
+    name = arguments.workload
+    decoder = load(Task(arguments.model, name.startswith("t5"), "int8" in name, arguments.threads))
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     gc.disable()
     print("{}", flush=True)
     for request in sys.stdin:
-        first, count, batch_size = map(int, request.split())
+        numbers, _, style = request.strip().partition("+")
+        first, count, batch_size = map(int, numbers.split())
+        chosen = [lines[i % len(lines)] for i in range(first, first + count)]
         start = time.perf_counter()
-        texts = decoder.decode([lines[i % len(lines)] for i in range(first, first + count)], batch_size)
+        outputs = decoder.decode(chosen, batch_size, apart=style == "apart")
         seconds = time.perf_counter() - start
-        written = sum(len(text.encode()) for text in texts)
+        written = sum(output.tokens for output in outputs)
         print(json.dumps({"seconds": seconds, "value": written, "bytes": before + decoder.weight_bytes}), flush=True)
 
 

@@ -13,13 +13,20 @@ class Task:
     folder: Path
     translates: bool
     int8: bool
+    threads: int
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    tokens: int  # without an end token
 
 
 class Decoder(Protocol):
     weight_bytes: int
 
-    def decode(self, lines: list[str], batch_size: int) -> list[str]:
-        """The best text for each line, in any order."""
+    def decode(self, lines: list[str], batch_size: int, apart: bool) -> list[Output]:
+        """Each line's best output, in any order. With `apart`, each thread takes batches of its own."""
 
 
 def longest_translation(source_tokens: int) -> int:

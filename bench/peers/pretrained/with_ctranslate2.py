@@ -1,4 +1,4 @@
-"""CTranslate2 on one thread, with the tokenizers library. It sorts a request by length and cuts the batches itself."""
+"""CTranslate2, with the tokenizers library. It sorts a request by length and cuts the batches itself."""
 
 import subprocess
 import sys
@@ -10,7 +10,7 @@ sys.modules.update(dict.fromkeys(["torch", "transformers"]))  # type: ignore[arg
 import ctranslate2  # noqa: E402
 from tokenizers import Tokenizer  # noqa: E402
 
-from .task import BEAM, NEW_TOKENS, Task, longest_translation  # noqa: E402
+from .task import BEAM, NEW_TOKENS, Output, Task, longest_translation  # noqa: E402
 
 CONVERT = """
 import ctranslate2, sys
@@ -33,18 +33,22 @@ class CTranslate2:
         kind = ctranslate2.Translator if task.translates else ctranslate2.Generator
         self.translates = task.translates
         self.tokeniser = Tokenizer.from_file(str(task.folder / "tokenizer.json"))
-        self.model = kind(str(folder), compute_type=precision, inter_threads=1, intra_threads=1)
-        self.weight_bytes = (folder / "model.bin").stat().st_size
+        # How it uses its threads is fixed at the load. On one thread the two ways are the same.
+        ways = dict.fromkeys([(1, task.threads), (task.threads, 1)])
+        self.models = [kind(str(folder), compute_type=precision, inter_threads=a, intra_threads=b) for a, b in ways]
+        self.weight_bytes = len(ways) * (folder / "model.bin").stat().st_size
 
-    def decode(self, lines: list[str], batch_size: int) -> list[str]:
+    def decode(self, lines: list[str], batch_size: int, apart: bool) -> list[Output]:
+        model = self.models[-1 if apart else 0]
         inputs = [self.tokeniser.encode(line).tokens for line in lines]
         options = {"beam_size": BEAM, "max_batch_size": batch_size}
         if self.translates:
             most = longest_translation(max(map(len, inputs)))
-            results = self.model.translate_batch(inputs, max_decoding_length=most, **options)
+            results = model.translate_batch(inputs, max_decoding_length=most, **options)
             outputs = [list(map(self.tokeniser.token_to_id, result.hypotheses[0])) for result in results]
         else:
-            lengths = {"min_length": NEW_TOKENS, "max_length": NEW_TOKENS}
-            results = self.model.generate_batch(inputs, include_prompt_in_result=False, **lengths, **options)
+            # Its min_length lets a beam end early when the prompts of a batch differ in length.
+            endless = {"max_length": NEW_TOKENS, "suppress_sequences": [["<|endoftext|>"]]}
+            results = model.generate_batch(inputs, include_prompt_in_result=False, **endless, **options)
             outputs = [result.sequences_ids[0] for result in results]
-        return [self.tokeniser.decode(tokens) for tokens in outputs]
+        return [Output(self.tokeniser.decode(tokens), len(tokens)) for tokens in outputs]

@@ -1,17 +1,18 @@
-"""transformers.generate on one thread, in inference mode, with each request sorted by length."""
+"""transformers.generate in inference mode, with each request sorted by length."""
 
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import transformers
 
-from .task import BEAM, NEW_TOKENS, Task, longest_translation
+from .task import BEAM, NEW_TOKENS, Output, Task, longest_translation
 
 
 class Transformers:
     def __init__(self, task: Task) -> None:
-        torch.set_num_threads(1)
         torch.set_flush_denormal(True)
+        self.threads = task.threads
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         self.translates = task.translates
@@ -26,8 +27,7 @@ class Transformers:
             warnings.simplefilter("ignore")
             torch.ao.quantization.quantize_dynamic(self.model, {torch.nn.Linear}, torch.qint8, inplace=True)
 
-    def generate(self, lines: list[str]) -> list[str]:
-        inputs = self.tokeniser(lines, padding=True, return_tensors="pt")
+    def generate(self, inputs: transformers.BatchEncoding) -> torch.Tensor:
         length = inputs.input_ids.shape[1]
         if self.translates:
             lengths = {"max_new_tokens": longest_translation(length)}
@@ -35,10 +35,18 @@ class Transformers:
             lengths = {"min_new_tokens": NEW_TOKENS, "max_new_tokens": NEW_TOKENS}
         with torch.inference_mode():
             outputs = self.model.generate(**inputs, num_beams=BEAM, early_stopping=True, **lengths)
-        return list(
-            self.tokeniser.batch_decode(outputs[:, 0 if self.translates else length :], skip_special_tokens=True)
-        )
+        return outputs[:, 1 if self.translates else length :]
 
-    def decode(self, lines: list[str], batch_size: int) -> list[str]:
+    def spell(self, tokens: list[int]) -> Output:
+        end = self.tokeniser.eos_token_id
+        length = tokens.index(end) if end in tokens else len(tokens)
+        return Output(self.tokeniser.decode(tokens[:length], skip_special_tokens=True), length)
+
+    def decode(self, lines: list[str], batch_size: int, apart: bool) -> list[Output]:
         ordered = sorted(lines, key=lambda line: len(self.tokeniser(line).input_ids)) if batch_size > 1 else lines
-        return [text for i in range(0, len(ordered), batch_size) for text in self.generate(ordered[i : i + batch_size])]
+        starts = range(0, len(ordered), batch_size)
+        batches = [self.tokeniser(ordered[i : i + batch_size], padding=True, return_tensors="pt") for i in starts]
+        torch.set_num_threads(1 if apart else self.threads)
+        with ThreadPoolExecutor(self.threads) as pool:
+            outputs = list((pool.map if apart else map)(self.generate, batches))
+        return [self.spell(tokens) for batch in outputs for tokens in batch.tolist()]
