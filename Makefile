@@ -1,6 +1,7 @@
 # make        the libraries and the command      make test   the tests (ONLY='ops search/test_beam' for some)
 # make demo   train and decode on real data      make cuda   the CUDA plug-in      make clean
 # make install, make uninstall (PREFIX, DESTDIR)           make dist   a source tarball
+# make api    the API reference and the released list, after a change to a public header or a flag
 # BUILD=DIR puts the outputs elsewhere, SANITIZE=address,undefined builds with sanitizers, STRICT=1 makes warnings
 # errors and V=1 shows the commands.
 
@@ -43,7 +44,7 @@ $(error Packages are missing)
 endif
 endif
 
-.PHONY: all clean test demo
+.PHONY: all api clean test demo
 .SECONDARY:
 .DELETE_ON_ERROR:
 all: $(BUILD)/libdyngraph.a $(BUILD)/libdyngraph.so $(BUILD)/dyngraph
@@ -117,6 +118,10 @@ test: $$(CHOSEN_SUITES) $$(if $$(filter %.py %.sh,$$(CHOSEN_SUITES)),all)
 # Training is against the clock, so it waits for the tests if both are asked for.
 demo: $(BUILD)/dyngraph | $(filter test,$(GOALS))
 	sh examples/demo.sh $(BUILD)
+
+api: $(BUILD)/dyngraph
+	python3 .ci/reference.py >docs/api.md
+	python3 .ci/released.py $(BUILD) --add
 
 clean:
 	rm -rf $(BUILD)

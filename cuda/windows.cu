@@ -170,41 +170,36 @@ struct Run {
     }
 
     void forward(Scratch &scratch) {
-        constexpr auto ALGORITHM = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
-        cudnnHandle_t dnn = job.dnn();
-        if (dnn && scratch.provide(job, cudnnGetConvolutionForwardWorkspaceSize(dnn, x.handle, w.handle,
-                                                                                convolution.handle, y.handle,
-                                                                                ALGORITHM, &scratch.wanted)))
-            job.check(cudnnConvolutionForward(dnn, &ONE, x.handle, images.data, w.handle, filters.data,
-                                              convolution.handle, ALGORITHM, scratch.memory, scratch.size,
-                                              &ZERO, y.handle, results.data),
-                      "convolving");
+        apply(scratch, cudnnGetConvolutionForwardWorkspaceSize, cudnnConvolutionForward,
+              CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM, x, images, w, filters, y, results,
+              "convolving");
     }
 
     /* From the results' gradient; it replaces the images. */
     void image_gradient(Scratch &scratch) {
-        constexpr auto ALGORITHM = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
-        cudnnHandle_t dnn = job.dnn();
-        if (dnn && scratch.provide(job, cudnnGetConvolutionBackwardDataWorkspaceSize(
-                                            dnn, w.handle, y.handle, convolution.handle, x.handle, ALGORITHM,
-                                            &scratch.wanted)))
-            job.check(cudnnConvolutionBackwardData(dnn, &ONE, w.handle, filters.data, y.handle, results.data,
-                                                   convolution.handle, ALGORITHM, scratch.memory,
-                                                   scratch.size, &ZERO, x.handle, images.data),
-                      "finding a convolution's gradient");
+        apply(scratch, cudnnGetConvolutionBackwardDataWorkspaceSize, cudnnConvolutionBackwardData,
+              CUDNN_CONVOLUTION_BWD_DATA_ALGO_1, w, filters, y, results, x, images,
+              "finding a convolution's gradient");
     }
 
     /* It replaces the filters. */
     void filter_gradient(Scratch &scratch) {
-        constexpr auto ALGORITHM = CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1;
+        apply(scratch, cudnnGetConvolutionBackwardFilterWorkspaceSize, cudnnConvolutionBackwardFilter,
+              CUDNN_CONVOLUTION_BWD_FILTER_ALGO_1, x, images, y, results, w, filters,
+              "finding a convolution's gradient");
+    }
+
+    /* cuDNN's three calls have one form: two operands and a result, each a descriptor and its data. */
+    template <typename Query, typename Call, typename Algorithm, typename A, typename B, typename Out>
+    void apply(Scratch &scratch, Query query, Call call, Algorithm algorithm, const A &a,
+               const Planes &a_planes, const B &b, const Planes &b_planes, const Out &out,
+               const Planes &out_planes, const char *doing) {
         cudnnHandle_t dnn = job.dnn();
-        if (dnn && scratch.provide(job, cudnnGetConvolutionBackwardFilterWorkspaceSize(
-                                            dnn, x.handle, y.handle, convolution.handle, w.handle, ALGORITHM,
-                                            &scratch.wanted)))
-            job.check(cudnnConvolutionBackwardFilter(dnn, &ONE, x.handle, images.data, y.handle, results.data,
-                                                     convolution.handle, ALGORITHM, scratch.memory,
-                                                     scratch.size, &ZERO, w.handle, filters.data),
-                      "finding a convolution's gradient");
+        if (dnn && scratch.provide(job, query(dnn, a.handle, b.handle, convolution.handle, out.handle,
+                                              algorithm, &scratch.wanted)))
+            job.check(call(dnn, &ONE, a.handle, a_planes.data, b.handle, b_planes.data, convolution.handle,
+                           algorithm, scratch.memory, scratch.size, &ZERO, out.handle, out_planes.data),
+                      doing);
     }
 
     Job &job;

@@ -57,8 +57,8 @@ static void decode(dg_graph *graph, const network *net) {
 int main(void) {
     dg_error error = {0};
     dg_context *context = dg_context_new(DG_CONTEXT_OPTIONS(.memory_limit = 1 << 20), &error);
-    dg_graph *graph = dg_graph_new(context, &error);
-    dg_model *model = dg_model_new(context, "network", 1, &error);
+    dg_graph *graph = context ? dg_graph_new(context, &error) : NULL;
+    dg_model *model = graph ? dg_model_new(context, "network", 1, &error) : NULL;
     if (error.status == DG_OK) {
         network net;
         net.words = dg_model_add_table(model, "words", DG_SHAPE(WORDS, WIDTH), DG_GLOROT);

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # The shared library exports exactly the functions that the public headers declare, and each header stands alone.
-make "$BUILD/libdyngraph.so"
+# What has been released is still there.
+make all
 for header in dyngraph/include/dyngraph.h dyngraph/include/dyngraph/*.h; do
     echo "#include <${header#dyngraph/include/}>" | tee -a "$WORK/all.c" >"$WORK/one.c"
     gcc -std=c11 -Wall -Wextra -Werror -Idyngraph/include -fsyntax-only "$WORK/one.c"
@@ -13,3 +14,4 @@ sed -nE 's|^/\* dyngraph/include/[^ ]* \*/ extern [^(]*\b(\w+) \(.*|\1|p' "$WORK
 nm -D --defined-only "$BUILD/libdyngraph.so" | awk '{ print $3 }' | sort >"$WORK/exported"
 diff -U0 "$WORK/declared" "$WORK/exported"
 echo "$(wc -l <"$WORK/exported") functions, declared and exported alike"
+python3 .ci/released.py "$BUILD"

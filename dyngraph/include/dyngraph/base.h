@@ -34,7 +34,8 @@
  * It sets the size and the defaults, takes designated initialisers to override them, and gives a pointer that
  * lasts to the end of the block; in C++, the struct itself. Fields that an older program lacks take their
  * defaults, and one that an older library lacks is refused unless it is zero. A dg_*_get_* call fills the
- * fields that both know. The macros from here to dg_status only serve those, and are not for programs. */
+ * fields that both know.  DG_OPTIONS, DG_SIZED and DG_VALUE serve the other macros, and are not for programs.
+ */
 #ifdef __cplusplus
 #include "dyngraph/cplusplus.h"
 #else
