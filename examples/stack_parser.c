@@ -12,7 +12,7 @@ enum {
     SENTENCES = 7,
     EPOCHS = 30,
     BEAM = 4,
-    BUDGET = 256 << 10
+    BUDGET = 512 << 10
 };                                    /* The budget includes the weights. */
 enum { SHIFT, LEFT, RIGHT, ACTIONS }; /* LEFT makes the top of the stack the head of the word below it. */
 enum { THE, A, OLD, CAT, DOG, BIRD, SEES, CHASES, SLEEPS, WORDS };
