@@ -30,7 +30,12 @@ struct dg_call {
     void *(*workspace)(dg_call *call, size_t bytes);
     /* A kernel that fails for any other reason points this at a message that lasts as long as the stream. */
     const char *failure;
+    const struct dg_split *split; /* For the back end of threads/split.h. */
 };
+
+typedef struct {
+    int64_t first, end;
+} dg_range;
 
 /* A matrix [rows, columns]. A packed one is stored in panels of DG_PANEL rows, the last padded with zeros:
  * element (r, c) is at ((r / DG_PANEL) * columns + c) * DG_PANEL + r % DG_PANEL. Its gradient and optimiser
@@ -205,6 +210,11 @@ typedef struct dg_backend {
      * step->weights. NULL on a back end that does not pack. */
     void (*product_step)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x,
                          int64_t m);
+    /* Parts of those three, which give the same bits as the whole; NULL if they cannot be split. A range of
+     * W's columns, or rows, begins at a multiple of DG_PANEL. Without a `step`, `w` is the gradient. */
+    void (*input_gradient_part)(const dg_matrix *w, dg_range columns, dg_rows dx, dg_rows dy, int64_t m);
+    void (*weight_gradient_part)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_range rows,
+                                 dg_rows dy, dg_rows x, int64_t m);
     /* m independent products; each table entry is a whole matrix. */
     void (*gemm)(dg_call *call, const dg_gemm *shape, dg_rows c, dg_rows a, dg_rows b, int64_t m);
 

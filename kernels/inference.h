@@ -21,6 +21,13 @@ typedef struct {
          2 +                                                                                                 \
      (c) % 2)
 
+/* Some rows of `w`, from the start of a strip. */
+static inline dg_coded dg_coded_part(const dg_coded *w, int64_t first, int64_t rows) {
+    dg_coded part = {(char *)w->data + DG_CODED_INDEX(w->columns, first, 0) * (w->scales ? 1 : 2),
+                     w->scales ? w->scales + first : w->scales, rows, w->columns};
+    return part;
+}
+
 /* A product with int8 weights divides each input by a step, and rounds it. The step is the least that keeps
  * every magnitude within the first of these and their sum within the second, so no 32-bit sum can overflow.
  */

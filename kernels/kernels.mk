@@ -11,7 +11,7 @@ LAYER_FLAGS_neon := -DDG_LAYER_neon
 VECTOR_FLAGS := -O2 -g1 -ftree-vectorize -fno-trapping-math
 
 layer_objects = $(patsubst kernels/vector/%.c,$(BUILD)/obj/kernels/$(1)/%.o,$(call sources,kernels/vector))
-COMMON_KERNEL_OBJECTS := $(call objects,$(call sources,kernels kernels/reference))
+COMMON_KERNEL_OBJECTS := $(call objects,$(call sources,kernels kernels/reference kernels/threads))
 KERNEL_OBJECTS := $(COMMON_KERNEL_OBJECTS) $(foreach layer,$(KERNEL_LAYERS),$(call layer_objects,$(layer)))
 
 # Kernels share their signatures with devices, and most have no use for the `call` that a device needs.

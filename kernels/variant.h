@@ -22,6 +22,8 @@
     X(normalise) X(normalise_gradient) X(extreme) X(convolve) X(convolve_gradient)               \
     X(coded_product) X(coded_rows) X(attend_cached)                                              \
     X(sum_squares) X(step) X(commit_workspace)
+/* Only the vector back ends have these. */
+#define DG_PART_KERNELS(X) X(input_gradient_part) X(weight_gradient_part)
 /* These gain nothing from vectors, and every CPU back end has the same. */
 #define DG_SERIAL_KERNELS(X)                                                                     \
     X(scatter) X(restore_order) X(scan) X(support) X(invert) X(pool) X(pool_gradient)
@@ -29,17 +31,16 @@
 
 #define DG_DECLARE_KERNEL(name) __typeof__(*((dg_backend *)0)->name) KERNEL(name);
 DG_CPU_KERNELS(DG_DECLARE_KERNEL)
+DG_PART_KERNELS(DG_DECLARE_KERNEL)
 
 #define DG_DECLARE_SERIAL_KERNEL(name) __typeof__(*((dg_backend *)0)->name) dg_serial_##name;
 DG_SERIAL_KERNELS(DG_DECLARE_SERIAL_KERNEL)
 
 #define DG_SERIAL_ENTRY(name) .name = dg_serial_##name,
 #define DG_KERNEL_ENTRY(name) .name = KERNEL(name),
-#define DG_CPU_BACKEND                                                                                       \
-    {                                                                                                        \
-        .name = DG_QUOTE(DG_VARIANT), .host = true, .packs = true, .upload = dg_host_upload,                 \
-        .download = dg_host_download, DG_CPU_KERNELS(DG_KERNEL_ENTRY) DG_SERIAL_KERNELS(DG_SERIAL_ENTRY)     \
-    }
+#define DG_CPU_ENTRIES                                                                                       \
+    .name = DG_QUOTE(DG_VARIANT), .host = true, .packs = true, .upload = dg_host_upload,                     \
+    .download = dg_host_download, DG_CPU_KERNELS(DG_KERNEL_ENTRY) DG_SERIAL_KERNELS(DG_SERIAL_ENTRY)
 
 void dg_host_upload(dg_call *call, void *to, const void *from, size_t bytes);
 void dg_host_download(dg_call *call, void *const *to, const void *const *from, const size_t *bytes,

@@ -7,6 +7,8 @@ enum { TRACE_EVENTS = 100000 };
 
 const flag graph_flags[] = {
     {"device", FLAG_TEXT, "NAME", "cpu", 0, 0, "cpu, cuda or cuda:N"},
+    {"threads", FLAG_INTEGER, "N", NULL, 1, DG_MAX_THREADS,
+     "threads to work on (default: the cores that may be used)"},
     {"tf32", FLAG_SWITCH, NULL, NULL, 0, 0, "on CUDA, let matrix products round to TF32, for speed"},
     {"pool-strategy", FLAG_TEXT, "NAME", NULL, 0, 0,
      "how pools get memory; see `dyngraph pools --help` (default: bump)"},
@@ -83,6 +85,10 @@ static dg_status read_device_flags(const arguments *line, settings *chosen, dg_e
     return status == DG_OK ? check_distinct_output(line, "trace", error) : status;
 }
 
+static int threads_for(const settings *chosen) {
+    return setting_given(chosen, "threads") ? (int)setting_integer(chosen, "threads") : DG_ALL_CORES;
+}
+
 dg_status workspace_open(workspace *work, const verb *action, const arguments *line, dg_error *error) {
     settings chosen = {0};
     if (read_device_flags(line, &chosen, error) != DG_OK) return error->status;
@@ -93,7 +99,8 @@ dg_status workspace_open(workspace *work, const verb *action, const arguments *l
                                           .allow_tf32 = setting_on(&chosen, "tf32"),
                                           .pool_strategy = setting_text(&chosen, "pool-strategy"),
                                           .region_bytes = (size_t)setting_integer(&chosen, "region-size"),
-                                          .trace = setting_text(&chosen, "trace")),
+                                          .trace = setting_text(&chosen, "trace"),
+                                          .threads = runs_graph(action) ? threads_for(&chosen) : 1),
                        error);
     if (work->context) work->graph = dg_graph_new(work->context, error);
     return work->graph ? DG_OK : error->status;

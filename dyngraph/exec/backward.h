@@ -22,6 +22,10 @@ void dg_pass_commit(dg_pass *pass, dg_slot *slot);
 /* Drops whatever was not committed, and finishes the evaluation. */
 dg_status dg_pass_end(dg_pass *pass);
 
+/* Hands `pass` what `other`, a pass of another graph with the same gradients, has to commit. `other` must end
+ * after `pass` does. On the host only; reserve again afterwards. */
+bool dg_pass_merge(dg_pass *pass, dg_pass *other);
+
 /* Reserves the workspace that commits need. */
 bool dg_pass_reserve(dg_pass *pass);
 

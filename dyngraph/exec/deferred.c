@@ -111,6 +111,46 @@ bool dg_pass_settle_deferred(dg_pass *pass) {
     return dg_queue_ok(queue);
 }
 
+static bool append_rows(dg_queue *queue, dg_deferred_rows *to, const dg_deferred_rows *from) {
+    if (!from->count) return true;
+    if (!make_room(queue, to, from->count)) return false;
+    memcpy(to->dy + to->count, from->dy, (size_t)from->count * sizeof(float *));
+    memcpy(to->other + to->count, from->other, (size_t)from->count * sizeof(float *));
+    to->count += from->count;
+    return true;
+}
+
+static bool merge_slot(dg_queue *queue, dg_slot *to, const dg_slot *from) {
+    if (to->node->gradient && from->node->gradient)
+        queue->backend->accumulate(&queue->call, &to->node->gradient, &from->node->gradient, 1,
+                                   to->node->floats);
+    else if (from->node->gradient)
+        to->node->gradient = from->node->gradient;
+    return append_rows(queue, &to->products, &from->products) &&
+           append_rows(queue, &to->lookups, &from->lookups);
+}
+
+bool dg_pass_merge(dg_pass *pass, dg_pass *other) {
+    dg_queue *queue = &pass->graph->queue;
+    size_t bytes = (pass->gradients->count + 1) * sizeof(dg_slot *);
+    dg_queue_next_batch(queue);
+    dg_slot **own = dg_queue_temporary(queue, DG_RECORDS, bytes);
+    if (!own) return false;
+    memset(own, 0, bytes);
+    for (dg_slot *slot = pass->slots; slot; slot = slot->next_in_pass) own[slot->param->index] = slot;
+    for (dg_slot **link = &other->slots, *slot; (slot = *link);) {
+        if (own[slot->param->index]) {
+            if (!merge_slot(queue, own[slot->param->index], slot)) return false;
+            link = &slot->next_in_pass;
+        } else {
+            *link = slot->next_in_pass;
+            slot->next_in_pass = pass->slots;
+            pass->slots = slot;
+        }
+    }
+    return true;
+}
+
 static size_t larger(size_t a, size_t b) {
     return a > b ? a : b;
 }

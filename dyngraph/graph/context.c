@@ -129,7 +129,8 @@ dg_context *dg_context_new(const dg_context_options *options, dg_error *error) {
     draft.arena = new_arena(&draft, &settings, error);
     dg_context *context =
         draft.arena ? dg_context_new_object(&draft, "context", sizeof draft, &draft.memory, error) : NULL;
-    if (context && dg_context_set_up_strategies(&draft, &settings, error) == DG_OK)
+    if (context && dg_context_set_up_strategies(&draft, &settings, error) == DG_OK &&
+        dg_context_start_threads(&draft, settings.threads, error) == DG_OK)
         return memcpy(context, &draft, sizeof draft);
     if (context) dg_arena_pool_free(draft.memory);
     close_context(draft.arena, draft.backend, draft.device);
@@ -143,6 +144,7 @@ dg_context *dg_context_retain(dg_context *context) {
 
 void dg_context_free(dg_context *context) {
     if (!context || atomic_fetch_sub(&context->references, 1) > 1) return;
+    dg_workers_stop(context->workers);
     dg_arena *arena = context->arena;
     const dg_backend *backend = context->backend;
     void *device = context->device;

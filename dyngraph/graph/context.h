@@ -3,7 +3,7 @@
 
 #include "arena/arena.h"
 #include "dyngraph/context.h"
-#include "kernels/backend.h"
+#include "kernels/threads/split.h"
 
 #include <stdatomic.h>
 
@@ -13,11 +13,16 @@ struct dg_context {
     const dg_backend *backend;
     void *device;
     bool checking;
+    int threads;
+    dg_workers *workers;   /* NULL with one thread. */
+    const dg_split *split; /* NULL with one thread, and on a GPU. */
     atomic_size_t references;
     /* Ticks whenever a parameter changes. Nodes note it when built, so versions cost them one word. */
     _Atomic uint64_t clock;
     atomic_size_t lingering_models; /* Freed, but still referred to. */
 };
+
+dg_status dg_context_start_threads(dg_context *context, int threads, dg_error *error);
 
 /* dg_context_free drops the reference. */
 dg_context *dg_context_retain(dg_context *context);

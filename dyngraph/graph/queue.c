@@ -18,7 +18,7 @@ dg_status dg_queue_open(dg_queue *queue, dg_context *context, dg_error *error) {
         stream = backend->stream_new(context->device, message, sizeof message);
         if (!stream) return dg_error_set(error, DG_ERROR_DEVICE, "%s", message);
     }
-    *queue = (dg_queue){.call = {.stream = stream, .workspace = workspace},
+    *queue = (dg_queue){.call = {.stream = stream, .workspace = workspace, .split = context->split},
                         .backend = backend,
                         .context = dg_context_retain(context)};
     return DG_OK;

@@ -15,6 +15,7 @@
 #include "dyngraph/pools.h"
 #include "dyngraph/search.h"
 #include "dyngraph/stream.h"
+#include "dyngraph/threads.h"
 #include "dyngraph/train.h"
 
 #endif

@@ -26,6 +26,10 @@ const char *dg_rate_fault(const dg_trainer_options *options);
 /* The kernel's settings for the next step, without any parameter's pointers. */
 dg_step dg_trainer_next_step(const dg_trainer *trainer);
 
+/* Updates from a pass that has begun, and ends it. `value`, for its loss, may be NULL. */
+struct dg_pass;
+dg_status dg_pass_step(struct dg_pass *pass, dg_trainer *trainer, float *value);
+
 /* The rate after so many steps. */
 double dg_scheduled_rate(const dg_trainer_options *options, uint64_t steps);
 

@@ -221,17 +221,15 @@ static bool settle_gradients(update *work) {
     return measure(work);
 }
 
-dg_status dg_trainer_step(dg_trainer *trainer, dg_expr loss, dg_gradients *gradients, float *value) {
-    dg_pass pass = {0};
-    dg_status status = dg_pass_begin(&pass, loss, gradients);
-    if (status != DG_OK) return status;
-    update work = {.trainer = trainer, .gradients = gradients, .queue = &pass.graph->queue, .pass = &pass};
-    size_t examples = (size_t)pass.loss->shape.batch;
+dg_status dg_pass_step(dg_pass *pass, dg_trainer *trainer, float *value) {
+    dg_gradients *gradients = pass->gradients;
+    update work = {.trainer = trainer, .gradients = gradients, .queue = &pass->graph->queue, .pass = pass};
+    size_t examples = (size_t)pass->loss->shape.batch;
     if (!check_request(&work) ||
         (value && !(work.losses = dg_queue_scratch(work.queue, DG_RECORDS, examples * sizeof(float)))))
-        return dg_pass_end(&pass);
+        return dg_pass_end(pass);
     if (!settle_gradients(&work) || !check_finite(&work) || !reserve_steps(&work)) {
-        status = dg_pass_end(&pass);
+        dg_status status = dg_pass_end(pass);
         dg_gradients_zero(gradients);
         return status;
     }
@@ -239,5 +237,12 @@ dg_status dg_trainer_step(dg_trainer *trainer, dg_expr loss, dg_gradients *gradi
     double total = 0;
     for (size_t i = 0; value && i < examples; i++) total += work.losses[i];
     if (value) *value = (float)total;
-    return dg_pass_end(&pass);
+    return dg_pass_end(pass);
+}
+
+dg_status dg_trainer_step(dg_trainer *trainer, dg_expr loss, dg_gradients *gradients, float *value) {
+    dg_pass pass = {0};
+    dg_status status = dg_pass_begin(&pass, loss, gradients);
+    if (status != DG_OK) return status;
+    return dg_pass_step(&pass, trainer, value);
 }

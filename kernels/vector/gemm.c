@@ -1,4 +1,5 @@
-/* General products: our own kernels where one side is a vector, and OpenBLAS for the rest. */
+/* General products: OpenBLAS for small matrices, and our own kernels for vectors and large ones. */
+#include "kernels/gemm.h"
 #include "kernels/vector/layer.h"
 
 #ifdef DG_WITHOUT_BLAS
@@ -10,13 +11,8 @@ static void matrix_products(dg_call *call, const dg_gemm *shape, dg_rows c, dg_r
 #else
 
 #include <cblas.h>
-#include <limits.h>
 
 static void matrix_products(dg_call *call, const dg_gemm *shape, dg_rows c, dg_rows a, dg_rows b, int64_t m) {
-    if (shape->rows > INT_MAX || shape->columns > INT_MAX || shape->inner > INT_MAX) {
-        dg_reference_backend.gemm(call, shape, c, a, b, m);
-        return;
-    }
     int rows = (int)shape->rows, columns = (int)shape->columns, inner = (int)shape->inner;
     for (int64_t i = 0; i < m; i++)
         cblas_sgemm(CblasRowMajor, shape->transpose_a ? CblasTrans : CblasNoTrans,
@@ -48,6 +44,8 @@ void KERNEL(gemm)(dg_call *call, const dg_gemm *shape, dg_rows c, dg_rows a, dg_
         vector_products(call, shape, shape->rows, shape->transpose_a && shape->rows > 1, c, a, b, m);
     else if (shape->rows == 1)
         vector_products(call, shape, shape->columns, !shape->transpose_b, c, b, a, m);
+    else if (dg_gemm_is_large(shape))
+        dg_gemm_by_products(&KERNEL(backend), call, shape, c, a, b, m);
     else
         matrix_products(call, shape, c, a, b, m);
 }

@@ -131,56 +131,77 @@ static void add_block(const target *to, int64_t origin, operand scalars, operand
     }
 }
 
-static void add_products(const target *to, operand scalars, operand panels, int64_t m, float *workspace) {
+static void add_products(const target *to, int64_t origin, operand scalars, operand panels, int64_t m,
+                         float *workspace) {
     for (int64_t s = 0, count; s < scalars.count; s += count) {
         count = smaller(scalars.count - s,
                         share(divide_up(scalars.count - s, STRIP), MOST_SCALARS / STRIP) * STRIP);
         for (int64_t i = 0, depth; i < m; i += depth) {
             depth = share(m - i, MOST_DEPTH);
-            add_block(to, s * to->scalar_pitch, (operand){scalars.rows + i, scalars.first + s, count},
+            add_block(to, origin + s * to->scalar_pitch,
+                      (operand){scalars.rows + i, scalars.first + s, count},
                       (operand){panels.rows + i, panels.first, panels.count}, depth, workspace);
         }
     }
 }
 
-void KERNEL(product_weight_gradient)(dg_call *call, const dg_matrix *dw, dg_rows dy, dg_rows x, int64_t m) {
-    if (may_be_sparse(dw, dy, m) && KERNEL(sparse_weight_gradient)(NULL, dw, dy, x, m)) return;
-    operand outputs = {dy, 0, dw->rows}, inputs = {x, 0, dw->columns};
-    float *workspace =
-        call->workspace(call, (size_t)packing_floats(m, dw->packed ? dw->columns : dw->rows) * sizeof(float));
+static void add_gradient(dg_call *call, const dg_matrix *dw, dg_range rows, dg_rows dy, dg_rows x,
+                         int64_t m) {
+    operand outputs = {dy, rows.first, rows.end - rows.first}, inputs = {x, 0, dw->columns};
+    size_t floats = (size_t)packing_floats(m, dw->packed ? inputs.count : outputs.count);
+    float *workspace = call->workspace(call, floats * sizeof(float)),
+          *data = dw->data + rows.first * dw->columns;
     if (!workspace) return;
-    float_mode mode = flush_begin();
     if (dw->packed)
-        add_products(&(target){dw->data, DG_PANEL, dw->columns * DG_PANEL, NULL}, inputs, outputs, m,
+        add_products(&(target){data, DG_PANEL, dw->columns * DG_PANEL, NULL}, 0, inputs, outputs, m,
                      workspace);
     else
-        add_products(&(target){dw->data, dw->columns, DG_PANEL, NULL}, outputs, inputs, m, workspace);
-    flush_end(mode);
+        add_products(&(target){data, dw->columns, DG_PANEL, NULL}, 0, outputs, inputs, m, workspace);
 }
 
-static void step_by_bands(const stepper *s, const dg_matrix *w, dg_rows dy, dg_rows x, int64_t m,
-                          float *workspace) {
+static void step_by_bands(const stepper *s, const dg_matrix *w, dg_range part, dg_rows dy, dg_rows x,
+                          int64_t m, float *workspace) {
     target band = {workspace + packing_floats(m, w->columns), DG_PANEL, w->columns * DG_PANEL, NULL};
-    memset(band.data, 0, (size_t)band_floats(m, w->rows, w->columns) * sizeof(float));
-    for (int64_t row = 0; row < w->rows; row += STEP_BAND) {
-        int64_t rows = smaller(STEP_BAND, w->rows - row), first = row * w->columns;
-        add_products(&band, (operand){x, 0, w->columns}, (operand){dy, row, rows}, m, workspace);
+    memset(band.data, 0, (size_t)band_floats(m, part.end - part.first, w->columns) * sizeof(float));
+    for (int64_t row = part.first; row < part.end; row += STEP_BAND) {
+        int64_t rows = smaller(STEP_BAND, part.end - row), first = row * w->columns;
+        add_products(&band, 0, (operand){x, 0, w->columns}, (operand){dy, row, rows}, m, workspace);
         KERNEL(step_span)(s, first, band.data, band_floats(m, rows, w->columns), first + STEP_LEAD);
     }
 }
 
-void KERNEL(product_step)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x,
-                          int64_t m) {
-    stepper s = stepper_for(step);
-    if (may_be_sparse(w, dy, m) && KERNEL(sparse_weight_gradient)(&s, w, dy, x, m)) return;
-    int64_t floats = packing_floats(m, w->columns) + band_floats(m, w->rows, w->columns);
+static void step_by_gradient(dg_call *call, const stepper *s, const dg_matrix *w, dg_range rows, dg_rows dy,
+                             dg_rows x, int64_t m) {
+    operand outputs = {dy, rows.first, rows.end - rows.first};
+    int64_t floats = packing_floats(m, w->columns) + band_floats(m, outputs.count, w->columns);
     float *workspace = call->workspace(call, (size_t)floats * sizeof(float));
     if (!workspace) return;
-    float_mode mode = flush_begin();
     if (m > MOST_DEPTH)
-        step_by_bands(&s, w, dy, x, m, workspace);
+        step_by_bands(s, w, rows, dy, x, m, workspace);
     else
-        add_products(&(target){w->data, DG_PANEL, w->columns * DG_PANEL, &s}, (operand){x, 0, w->columns},
-                     (operand){dy, 0, w->rows}, m, workspace);
+        add_products(&(target){w->data, DG_PANEL, w->columns * DG_PANEL, s}, rows.first * w->columns,
+                     (operand){x, 0, w->columns}, outputs, m, workspace);
+}
+
+void KERNEL(weight_gradient_part)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_range rows,
+                                  dg_rows dy, dg_rows x, int64_t m) {
+    stepper s;
+    if (step) s = stepper_for(step);
+    if (may_be_sparse(w, dy, m) && KERNEL(sparse_weight_gradient)(step ? &s : NULL, w, rows, dy, x, m))
+        return;
+    float_mode mode = flush_begin();
+    if (step)
+        step_by_gradient(call, &s, w, rows, dy, x, m);
+    else
+        add_gradient(call, w, rows, dy, x, m);
     flush_end(mode);
+}
+
+void KERNEL(product_weight_gradient)(dg_call *call, const dg_matrix *dw, dg_rows dy, dg_rows x, int64_t m) {
+    KERNEL(weight_gradient_part)(call, NULL, dw, (dg_range){0, dw->rows}, dy, x, m);
+}
+
+void KERNEL(product_step)(dg_call *call, const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x,
+                          int64_t m) {
+    KERNEL(weight_gradient_part)(call, step, w, (dg_range){0, w->rows}, dy, x, m);
 }

@@ -90,10 +90,9 @@ static int64_t band_from(const dg_matrix *w, int64_t first, int64_t limit) {
 }
 
 /* For few rows or few columns: dot products along the panels, with no rearranging. */
-static void input_gradient_by_dots(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m,
-                                   int64_t first_column) {
-    dots d = {.first = first_column,
-              .end = w->columns,
+static void input_gradient_by_dots(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m, dg_range columns) {
+    dots d = {.first = columns.first,
+              .end = columns.end,
               .w_pitch = DG_PANEL,
               .w_panel = w->columns * DG_PANEL,
               .x = dy,
@@ -147,19 +146,20 @@ static void input_gradient_by_blocks(const dg_matrix *w, dg_rows dx, dg_rows dy,
     }
 }
 
-/* For few rows and a plain W, whose rows already are the panels that a tile wants. Returns the columns done.
+/* For few rows and a plain W, whose rows already are the panels that a tile wants. Returns where it stopped.
  */
-static int64_t input_gradient_in_place(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+static int64_t input_gradient_in_place(const dg_matrix *w, dg_range columns, dg_rows dx, dg_rows dy,
+                                       int64_t m) {
     tile t = {.a = dy,
               .b_panel = DG_PANEL,
               .b_step = w->columns,
               .y = dx,
               .addend = dx,
               .ahead_step = (uintptr_t)w->columns * sizeof(float)};
-    int64_t all_panels = w->columns / DG_PANEL;
+    int64_t all_panels = columns.end / DG_PANEL;
     for (; t.a_offset < w->rows; t.a_offset += t.depth) {
         t.depth = band_from(w, t.a_offset, SHALLOW_BAND);
-        for (int64_t p = 0, panels; p < all_panels; p += panels) {
+        for (int64_t p = columns.first / DG_PANEL, panels; p < all_panels; p += panels) {
             panels = share(all_panels - p, panels_beside(m));
             t.y_offset = p * DG_PANEL;
             t.b = w->data + t.a_offset * w->columns + t.y_offset;
@@ -170,20 +170,25 @@ static int64_t input_gradient_in_place(const dg_matrix *w, dg_rows dx, dg_rows d
     return all_panels * DG_PANEL;
 }
 
-void KERNEL(product_input_gradient)(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
-    if (may_be_sparse(w, dy, m) && KERNEL(sparse_input_gradient)(w, dx, dy, m)) return;
+void KERNEL(input_gradient_part)(const dg_matrix *w, dg_range columns, dg_rows dx, dg_rows dy, int64_t m) {
+    if (may_be_sparse(w, dy, m) && KERNEL(sparse_input_gradient)(w, columns, dx, dy, m)) return;
     if (w->packed && m < FEWEST_ROWS_TO_TRANSPOSE) {
-        input_gradient_by_dots(w, dx, dy, m, 0);
+        input_gradient_by_dots(w, dx, dy, m, columns);
         return;
     }
     float_mode mode = flush_begin();
-    int64_t done = !w->packed && m <= TILE_ROWS ? input_gradient_in_place(w, dx, dy, m) : 0;
-    int64_t sliver = w->packed && w->columns % DG_PANEL <= DG_PANEL / 2 ? w->columns % DG_PANEL : 0;
-    int64_t end = w->columns - sliver;
+    int64_t done =
+        !w->packed && m <= TILE_ROWS ? input_gradient_in_place(w, columns, dx, dy, m) : columns.first;
+    int64_t sliver = w->packed && columns.end % DG_PANEL <= DG_PANEL / 2 ? columns.end % DG_PANEL : 0;
+    int64_t end = columns.end - sliver;
     for (int64_t i = 0, rows; i < m; i += rows) {
         rows = row_block(m - i, smaller(w->rows, BAND) + w->columns);
         if (done < end) input_gradient_by_blocks(w, dx + i, dy + i, rows, done, end);
-        if (sliver) input_gradient_by_dots(w, dx + i, dy + i, rows, end);
+        if (sliver) input_gradient_by_dots(w, dx + i, dy + i, rows, (dg_range){end, columns.end});
     }
     flush_end(mode);
+}
+
+void KERNEL(product_input_gradient)(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    KERNEL(input_gradient_part)(w, (dg_range){0, w->columns}, dx, dy, m);
 }

@@ -41,7 +41,7 @@ INLINE void add_scaled(float *to, float scale, const float *from) {
         v_store(to + j, v_fma(v_splat(scale), v_load(from + j), v_load(to + j)));
 }
 
-bool KERNEL(sparse_input_gradient)(const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+bool KERNEL(sparse_input_gradient)(const dg_matrix *w, dg_range columns, dg_rows dx, dg_rows dy, int64_t m) {
     entry list[MOST_ENTRIES + 1];
     if (!find_entries(list, dy, m, w->rows)) return false;
     float_mode mode = flush_begin();
@@ -49,7 +49,7 @@ bool KERNEL(sparse_input_gradient)(const dg_matrix *w, dg_rows dx, dg_rows dy, i
     for (int64_t row = 0; row < w->rows; row += DG_PANEL) {
         const entry *begin = end;
         end = panel_end(begin, row);
-        for (int64_t column = 0; begin < end && column < w->columns; column += DG_PANEL) {
+        for (int64_t column = columns.first; begin < end && column < columns.end; column += DG_PANEL) {
             _Alignas(LINE_BYTES) float square[SQUARE];
             transpose(square, w->data + row * w->columns + column * DG_PANEL);
             for (const entry *e = begin; e < end; e++)
@@ -60,7 +60,8 @@ bool KERNEL(sparse_input_gradient)(const dg_matrix *w, dg_rows dx, dg_rows dy, i
     return true;
 }
 
-bool KERNEL(sparse_weight_gradient)(const stepper *s, const dg_matrix *w, dg_rows dy, dg_rows x, int64_t m) {
+bool KERNEL(sparse_weight_gradient)(const stepper *s, const dg_matrix *w, dg_range rows, dg_rows dy,
+                                    dg_rows x, int64_t m) {
     entry list[MOST_ENTRIES + 1];
     if (!find_entries(list, dy, m, w->rows)) return false;
     float_mode mode = flush_begin();
@@ -68,8 +69,8 @@ bool KERNEL(sparse_weight_gradient)(const stepper *s, const dg_matrix *w, dg_row
      */
     _Alignas(LINE_BYTES) float squares[2][SQUARE] = {0};
     float *sums = squares[0], *packed = squares[1];
-    const entry *end = list;
-    for (int64_t row = 0; row < w->rows; row += DG_PANEL) {
+    const entry *end = panel_end(list, rows.first - DG_PANEL);
+    for (int64_t row = rows.first; row < rows.end; row += DG_PANEL) {
         const entry *begin = end;
         end = panel_end(begin, row);
         for (int64_t column = 0; (s || begin < end) && column < w->columns; column += DG_PANEL) {

@@ -1,3 +1,3 @@
 #include "kernels/vector/layer.h"
 
-const dg_backend KERNEL(backend) = DG_CPU_BACKEND;
+const dg_backend KERNEL(backend) = {DG_CPU_ENTRIES DG_PART_KERNELS(DG_KERNEL_ENTRY)};

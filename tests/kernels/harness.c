@@ -33,6 +33,7 @@ static bool run_rounds(rig *subject, rig *reference, int scenario, char *message
     for (int round = 0; round < scenarios[scenario].rounds; round++) {
         run_round(reference, scenario, round);
         run_round(subject, scenario, round);
+        if (subject->call.split) subject->tolerance = 0;
         rig_compare(subject, reference);
         if (reference->message[0]) return report(reference, scenario, message);
         if (subject->message[0]) return report(subject, scenario, message);
@@ -40,14 +41,24 @@ static bool run_rounds(rig *subject, rig *reference, int scenario, char *message
     return true;
 }
 
-bool harness_run(const dg_backend *backend, int scenario, char message[HARNESS_MESSAGE_SIZE]) {
-    dg_backend twin = *dg_cpu_backend("reference");
-    twin.packs = backend->packs;
+static bool compare(const dg_backend *backend, const dg_split *split, const dg_backend *twin, int scenario,
+                    char *message) {
     rig subject, reference;
     if (!rig_open(&subject, backend)) return report(&subject, scenario, message);
-    rig_open(&reference, &twin);
+    subject.call.split = split;
+    rig_open(&reference, twin);
     bool passed = run_rounds(&subject, &reference, scenario, message);
     rig_close(&reference);
     rig_close(&subject);
     return passed;
+}
+
+bool harness_run(const dg_backend *backend, int scenario, char message[HARNESS_MESSAGE_SIZE]) {
+    dg_backend twin = *dg_cpu_backend("reference");
+    twin.packs = backend->packs;
+    return compare(backend, NULL, &twin, scenario, message);
+}
+
+bool harness_run_split(const dg_split *split, int scenario, char message[HARNESS_MESSAGE_SIZE]) {
+    return compare(&split->backend, split, split->whole, scenario, message);
 }

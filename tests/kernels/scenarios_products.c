@@ -167,6 +167,12 @@ void scenario_gemm(rig *r) {
     shape.rows = rig_below(r, 4) ? rig_size(r, 40) : 1;
     shape.columns = rig_below(r, 4) ? rig_size(r, 40) : 1;
     shape.inner = rig_size(r, 40);
+    /* Too large for OpenBLAS to keep to one thread, and past a table of rows in one dimension. */
+    if (r->round < 8) {
+        shape.rows = shape.transpose_a ? 21 : 390;
+        shape.columns = 35;
+        shape.inner = shape.transpose_a ? 390 : 21;
+    }
     int64_t m = rig_size(r, 4), n = shape.rows * shape.columns;
     dg_rows a = rig_sources(r, m, shape.rows * shape.inner),
             b = rig_sources(r, m, shape.inner * shape.columns);

@@ -10,6 +10,8 @@ DG_BEGIN_DECLARATIONS
 typedef struct dg_pool_strategy dg_pool_strategy;
 typedef struct dg_memory_source dg_memory_source;
 
+enum { DG_ALL_CORES = -1, DG_MAX_THREADS = 1024 };
+
 typedef struct {
     size_t size;
     const char *device; /* "cpu", "cuda" or "cuda:N". */
@@ -21,6 +23,10 @@ typedef struct {
     bool checking;
     /* On CUDA, lets matrix products round their operands to ten bits of fraction, for speed. */
     bool allow_tf32;
+    /* The most threads that work at once, the caller's included: up to DG_MAX_THREADS, or DG_ALL_CORES. The
+     * others start with the context and sleep when idle. Their stacks are outside the limit and the buffer.
+     */
+    int threads;
     /* Of the graphs' pools; see dg_pool_strategy_name. NULL for $DYNGRAPH_POOL_STRATEGY, or else "bump". */
     const char *pool_strategy;
     /* The size of a "region" with neither a size nor a cap of its own. 0 for 64 MiB, or a sixteenth of the
@@ -38,7 +44,7 @@ typedef struct {
      * another context is writing that. */
     const char *trace;
 } dg_context_options;
-#define DG_CONTEXT_OPTIONS(...) DG_OPTIONS(dg_context_options, .device = "cpu", __VA_ARGS__)
+#define DG_CONTEXT_OPTIONS(...) DG_OPTIONS(dg_context_options, .device = "cpu", .threads = 1, __VA_ARGS__)
 
 /* The context's memory is released once it and all that was made from it are freed. */
 DG_API dg_context *dg_context_new(const dg_context_options *options, dg_error *error);

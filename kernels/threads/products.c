@@ -1,0 +1,125 @@
+/* Products in pieces. A piece is a part of the matrix, so the threads together still read it once. */
+#include "kernels/gemm.h"
+#include "kernels/threads/pieces.h"
+
+enum { TABLE_ROWS = 384 };
+
+typedef struct {
+    const dg_matrix *w;
+    const dg_coded *coded;
+    const dg_step *step;
+    dg_rows outputs, inputs, addend; /* On the side of W's rows, and of its columns. */
+    int64_t m;
+} product;
+
+/* With few rows, the time goes in fetching the weights. */
+static double work_of(int64_t rows, int64_t columns, int64_t m) {
+    enum { COST_OF_FETCHING = 4 };
+    return (double)rows * (double)columns * (double)(m > COST_OF_FETCHING ? m : COST_OF_FETCHING);
+}
+
+static void multiply_part(const dg_backend *whole, dg_call *call, const product *p, dg_range part, dg_rows y,
+                          dg_rows x, dg_rows addend, int64_t m) {
+    if (p->coded) {
+        dg_coded w = dg_coded_part(p->coded, part.first, dg_range_size(part));
+        whole->coded_product(call, &w, y, x, addend, m);
+    } else {
+        dg_matrix w = {p->w->data + part.first * p->w->columns, dg_range_size(part), p->w->columns,
+                       p->w->packed};
+        whole->product(call, &w, y, x, addend, m);
+    }
+}
+
+static void forward_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    const product *p = operands;
+    if (part.first == 0) {
+        multiply_part(whole, call, p, part, p->outputs, p->inputs, p->addend, p->m);
+        return;
+    }
+    float *y[TABLE_ROWS], *addend[TABLE_ROWS];
+    for (int64_t first = 0; first < p->m; first += TABLE_ROWS) {
+        int64_t m = p->m - first < TABLE_ROWS ? p->m - first : TABLE_ROWS;
+        for (int64_t i = 0; i < m; i++) {
+            y[i] = p->outputs[first + i] + part.first;
+            addend[i] = p->addend ? p->addend[first + i] + part.first : NULL;
+        }
+        multiply_part(whole, call, p, part, y, p->inputs + first, p->addend ? addend : NULL, m);
+    }
+}
+
+static void forward_rows_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    const product *p = operands;
+    whole->product(call, p->w, p->outputs + part.first, p->inputs + part.first,
+                   dg_rows_from(p->addend, part.first), dg_range_size(part));
+}
+
+static void split_product(dg_call *call, const dg_matrix *w, dg_rows y, dg_rows x, dg_rows addend,
+                          int64_t m) {
+    enum { TILE_ROWS = 6 };
+    double work = work_of(w->rows, w->columns, m);
+    product p = {.w = w, .outputs = y, .inputs = x, .addend = addend, .m = m};
+    if (dg_is_small(call, work))
+        call->split->whole->product(call, w, y, x, addend, m);
+    else if (m > w->rows)
+        dg_run_divided(call, &(dg_division){forward_rows_piece, &p, m, TILE_ROWS, work, false});
+    else
+        dg_run_divided(call, &(dg_division){forward_piece, &p, w->rows, DG_PANEL, work, false});
+}
+
+static void split_coded_product(dg_call *call, const dg_coded *w, dg_rows y, dg_rows x, dg_rows addend,
+                                int64_t m) {
+    product p = {.coded = w, .outputs = y, .inputs = x, .addend = addend, .m = m};
+    dg_run_divided(call, &(dg_division){forward_piece, &p, w->rows, DG_CODED_STRIP,
+                                        work_of(w->rows, w->columns, m), w->scales != NULL});
+}
+
+static void input_gradient_piece(const dg_backend *whole, dg_call *call, const void *operands,
+                                 dg_range part) {
+    const product *p = operands;
+    whole->input_gradient_part(p->w, part, p->inputs, p->outputs, p->m);
+}
+
+static void split_input_gradient(dg_call *call, const dg_matrix *w, dg_rows dx, dg_rows dy, int64_t m) {
+    double work = work_of(w->rows, w->columns, m);
+    product p = {.w = w, .outputs = dy, .inputs = dx, .m = m};
+    if (dg_is_small(call, work) || dg_workers_free(call->split->workers, DG_JOB_KERNEL) == 1 ||
+        !dg_rows_apart(dx, m, w->columns, true, work))
+        call->split->whole->product_input_gradient(call, w, dx, dy, m);
+    else
+        dg_run_divided(
+            call, &(dg_division){input_gradient_piece, &p, w->columns, 4 * (int64_t)DG_PANEL, work, false});
+}
+
+static void weight_gradient_piece(const dg_backend *whole, dg_call *call, const void *operands,
+                                  dg_range part) {
+    const product *p = operands;
+    whole->weight_gradient_part(call, p->step, p->w, part, p->outputs, p->inputs, p->m);
+}
+
+static void split_product_step(dg_call *call, const dg_step *step, const dg_matrix *w, dg_rows dy, dg_rows x,
+                               int64_t m) {
+    product p = {.w = w, .step = step, .outputs = dy, .inputs = x, .m = m};
+    double work = work_of(w->rows, w->columns, step ? m + DG_COST_OF_MOVING : m);
+    dg_run_divided(call, &(dg_division){weight_gradient_piece, &p, w->rows, DG_PANEL, work, true});
+}
+
+static void split_weight_gradient(dg_call *call, const dg_matrix *dw, dg_rows dy, dg_rows x, int64_t m) {
+    split_product_step(call, NULL, dw, dy, x, m);
+}
+
+static void split_gemm(dg_call *call, const dg_gemm *shape, dg_rows c, dg_rows a, dg_rows b, int64_t m) {
+    if (dg_gemm_is_large(shape))
+        dg_gemm_by_products(&call->split->backend, call, shape, c, a, b, m);
+    else
+        call->split->whole->gemm(call, shape, c, a, b, m);
+}
+
+void dg_split_products(dg_backend *backend) {
+    backend->product = split_product;
+    backend->coded_product = split_coded_product;
+    if (!backend->weight_gradient_part) return;
+    backend->product_input_gradient = split_input_gradient;
+    backend->product_weight_gradient = split_weight_gradient;
+    backend->product_step = split_product_step;
+    backend->gemm = split_gemm;
+}

@@ -1,0 +1,89 @@
+/* The passes of an update over gradients and weights, in pieces. */
+#include "kernels/threads/pieces.h"
+
+enum { LINE_FLOATS = 16, COST_OF_A_STEP = 32, COST_OF_A_LISTED_STEP = 96 };
+
+typedef struct {
+    const dg_step *step;
+    float *gradient;
+    const int32_t *rows;
+    int64_t n;
+} step_operands;
+
+static void step_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    const step_operands *o = operands;
+    if (o->rows) {
+        whole->step(call, o->step, o->gradient, o->rows + part.first, dg_range_size(part), o->n);
+        return;
+    }
+    dg_step step = *o->step;
+    step.weights += part.first;
+    for (int slot = 0; slot < DG_RULE_SLOTS; slot++)
+        if (step.state[slot]) step.state[slot] += part.first;
+    whole->step(call, &step, o->gradient + part.first, NULL, 1, dg_range_size(part));
+}
+
+static void split_step(dg_call *call, const dg_step *step, float *gradient, const int32_t *rows, int64_t m,
+                       int64_t n) {
+    step_operands operands = {.step = step, .rows = rows, .n = n};
+    operands.gradient = gradient;
+    double work = (double)m * (double)n * (rows ? COST_OF_A_LISTED_STEP : COST_OF_A_STEP);
+    dg_run_divided(
+        call, &(dg_division){step_piece, &operands, rows ? m : m * n, rows ? 1 : LINE_FLOATS, work, false});
+}
+
+typedef struct {
+    float *y, *x;
+} long_rows;
+
+static void accumulate_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    const long_rows *o = operands;
+    whole->accumulate(call, &(float *){o->y + part.first}, &(float *){o->x + part.first}, 1,
+                      dg_range_size(part));
+}
+
+static void split_accumulate(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
+    double work = (double)n * DG_COST_OF_MOVING;
+    if (m > 1 || dg_is_small(call, work))
+        call->split->whole->accumulate(call, y, x, m, n);
+    else
+        dg_run_divided(call,
+                       &(dg_division){accumulate_piece, &(long_rows){*y, *x}, n, LINE_FLOATS, work, false});
+}
+
+/* The parts of a sum depend on its size alone, and are added in order. */
+enum { SUM_PARTS = 16 };
+typedef struct {
+    dg_rows x;
+    int64_t m, n;
+    double *totals;
+} squares_operands;
+
+static void squares_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    const squares_operands *o = operands;
+    int64_t extent = o->m > 1 ? o->m : o->n, size = (extent + SUM_PARTS - 1) / SUM_PARTS;
+    for (int64_t i = part.first; i < part.end && i * size < extent; i++) {
+        int64_t first = i * size, count = extent - first < size ? extent - first : size;
+        if (o->m > 1)
+            whole->sum_squares(call, o->totals + i, o->x + first, count, o->n);
+        else
+            whole->sum_squares(call, o->totals + i, &(float *){*o->x + first}, 1, count);
+    }
+}
+
+static void split_sum_squares(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n) {
+    double work = (double)m * (double)n * DG_COST_OF_MOVING / 2, totals[SUM_PARTS] = {0};
+    if (dg_is_small(call, work)) {
+        call->split->whole->sum_squares(call, total, x, m, n);
+        return;
+    }
+    dg_run_divided(
+        call, &(dg_division){squares_piece, &(squares_operands){x, m, n, totals}, SUM_PARTS, 1, work, false});
+    for (int i = 0; i < SUM_PARTS; i++) *total += totals[i];
+}
+
+void dg_split_steps(dg_backend *backend) {
+    backend->step = split_step;
+    backend->accumulate = split_accumulate;
+    backend->sum_squares = split_sum_squares;
+}

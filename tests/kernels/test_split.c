@@ -1,0 +1,79 @@
+/* Kernels in pieces, on a pool of .threads, against the same kernels whole. */
+#include "kernels/threads/pieces.h"
+#include "tests/kernels/harness.h"
+#include "tests/support/suite.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { THREADS = 3 };
+
+static void *memory;
+static dg_split split;
+
+/* With the least grain, the harness's small operands are cut as finely as they can be. */
+static void start(void) {
+    int cause = 0;
+    memory = calloc(1, dg_workers_bytes(THREADS));
+    dg_split_init(&split, dg_cpu_backend(NULL), dg_workers_start(memory, THREADS, &cause));
+    ck_assert_int_eq(cause, 0);
+    split.grain = 1;
+}
+
+static void stop(void) {
+    dg_workers_stop(split.workers);
+    free(memory);
+}
+
+START_TEST(pieces_give_the_bits_of_the_whole) {
+    char message[HARNESS_MESSAGE_SIZE];
+    ck_assert_msg(harness_run_split(&split, _i, message), "%s", message);
+}
+END_TEST
+
+typedef struct {
+    atomic_int refusals, done[2];
+} greedy;
+
+/* Asks for more than a worker has. The caller waits, so that a worker does try. */
+static void greedy_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    (void)whole;
+    greedy *state = *(greedy *const *)operands;
+    while (part.first == 0 && !state->refusals) usleep(100);
+    if (call->workspace(call, (size_t)1 << 30))
+        state->done[part.first]++;
+    else
+        state->refusals++;
+}
+
+static void *endless_workspace(dg_call *call, size_t bytes) {
+    (void)bytes;
+    return call;
+}
+
+START_TEST(the_caller_does_a_piece_for_which_a_worker_has_no_room) {
+    greedy state = {0}, *shared = &state;
+    dg_call call = {.workspace = endless_workspace, .split = &split};
+    dg_run_divided(&call, &(dg_division){greedy_piece, &shared, 2, 1, 100, true});
+    ck_assert(state.refusals == 1 && state.done[0] == 1 && state.done[1] == 1);
+}
+END_TEST
+
+START_TEST(rows_that_overlap_are_found) {
+    float x[16];
+    const double work = 1e9;
+    ck_assert(dg_rows_apart((float *[]){x + 8, x, x + 4}, 3, 4, false, work));
+    ck_assert(!dg_rows_apart((float *[]){x + 8, x, x + 8}, 3, 4, false, work));
+    ck_assert(dg_rows_apart((float *[]){x + 8, x, x + 8}, 3, 4, true, work));
+    ck_assert(!dg_rows_apart((float *[]){x + 8, x, x + 5}, 3, 4, true, work));
+    ck_assert(!dg_rows_apart((float *[]){x, x + 8, x + 3}, 3, 4, true, work));
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    tcase_add_checked_fixture(tests, start, stop);
+    tcase_add_loop_test(tests, pieces_give_the_bits_of_the_whole, 0, harness_scenario_count());
+    tcase_add_test(tests, the_caller_does_a_piece_for_which_a_worker_has_no_room);
+    tcase_add_test(tests, rows_that_overlap_are_found);
+    return "split kernels";
+}
