@@ -1,8 +1,10 @@
 /* dyngraph convert */
 #include <errno.h>
+#include <sys/stat.h>
 
 #include "dyngraph/cli/command.h"
 #include "dyngraph/json/json.h"
+#include "dyngraph/text/text_file.h"
 
 /* Safetensors has no notion of a lookup table, so a converted file lists its own under this key. */
 #define TABLES_KEY "tables"
@@ -13,11 +15,14 @@ static const flag flags[] = {
     {0},
 };
 
-/* A safetensors file begins with a length of 8 bytes whose last is zero, and text holds no zero. */
+/* A safetensors file begins with a length of 8 bytes whose last is zero, and a brace. Looking at a pipe would
+ * consume it, and only text can come through one. */
 static dg_status detect_safetensors(const char *path, bool *found, dg_error *error) {
-    unsigned char start[8];
+    struct stat facts;
+    if (strcmp(path, "-") == 0 || (stat(path, &facts) == 0 && !S_ISREG(facts.st_mode))) return DG_OK;
+    char start[9];
     FILE *file = fopen(path, "re");
-    *found = file && fread(start, 1, sizeof start, file) == sizeof start && start[sizeof start - 1] == 0;
+    *found = file && fread(start, 1, sizeof start, file) == sizeof start && start[7] == 0 && start[8] == '{';
     dg_status status = DG_OK;
     if (!file || ferror(file))
         status = dg_error_set(error, DG_ERROR_IO, "cannot %s %s: %s", file ? "read" : "open", path,
@@ -43,8 +48,10 @@ static dg_status from_dynet(workspace *work, const char *source, const char *tar
     if (setting_given(&work->options, "tables"))
         return dg_error_set(error, DG_ERROR_ARGUMENT, "--tables does not apply: %s is not safetensors",
                             source);
-    work->net.model = dg_dynet_read(work->context, source, error);
-    if (!work->net.model) return error->status;
+    text_file text;
+    if (text_file_open(&text, source, error) != DG_OK) return error->status;
+    work->net.model = dg_dynet_read_stream(work->context, text.stream, text.name, error);
+    if (text_file_close(&text, error) != DG_OK || !work->net.model) return error->status;
     char *tables = list_tables(work->net.model);
     if (!tables)
         return dg_error_set(error, DG_ERROR_FORMAT, "%s: a table's name is not UTF-8, or memory ran out",

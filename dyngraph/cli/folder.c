@@ -1,64 +1,43 @@
 /* Feeds lines to a pretrained model as they arrive, and writes one line for each. */
 #include "dyngraph/cli/folder.h"
 
+#include "dyngraph/models/pair_flags.h"
 #include "dyngraph/models/search_output.h"
-#include "dyngraph/text/lines.h"
 
 typedef struct {
     decoding_job *job;
     bool scores;
-    char_array source; /* Of a pair that came on one line. */
-    size_t cut_off;    /* Answers that reached their maximum length. */
+    pair_reader pairs; /* For scoring. */
+    size_t header_lines;
+    size_t cut_off; /* Answers that reached their maximum length. */
     dg_error input_failure, output_failure;
 } folder_run;
 
-static bool read_target(folder_run *run, const text_line *source, pretrained_line *line) {
-    labelled_input input = run->job->input;
-    text_line target;
-    if (input.targets) {
-        if (lines_next(input.targets, &target))
-            line->target = target.raw.start;
-        else if (lines_status(input.targets, &run->input_failure) == DG_OK)
-            lines_fail(input.lines, source->number, &run->input_failure, "%s has no line to match",
-                       lines_name(input.targets));
-        return line->target != NULL;
+static dg_source_status read_pair(folder_run *run, size_t index, bool wait, pretrained_line *line) {
+    if (!wait && !pairs_ready(&run->pairs)) return DG_SOURCE_NOT_YET;
+    text_pair pair;
+    if (!pairs_next(&run->pairs, &pair)) {
+        pairs_status(&run->pairs, &run->input_failure);
+        return DG_SOURCE_END;
     }
-    span fields[2] = {source->raw, span_of("")};
-    if (source->raw.length && split_fields(source->raw, '\t', fields, 2) != 2) {
-        lines_fail(input.lines, source->number, &run->input_failure,
-                   "a pair is a source, one tab and a target");
-        return false;
-    }
-    run->source.count = 0;
-    if (!chars_append(&run->source, fields[0].start, fields[0].length)) out_of_memory(&run->input_failure);
-    *line = (pretrained_line){run->source.items, fields[1].start};
-    return run->input_failure.status == DG_OK;
-}
-
-static void check_end(folder_run *run) {
-    labelled_input input = run->job->input;
-    text_line extra;
-    if (lines_status(input.lines, &run->input_failure) != DG_OK || !input.targets) return;
-    if (lines_next(input.targets, &extra))
-        lines_fail(input.targets, extra.number, &run->input_failure, "%s has no line to match",
-                   lines_name(input.lines));
-    else
-        lines_status(input.targets, &run->input_failure);
+    if (!index) run->header_lines = pair.line - 1;
+    *line = (pretrained_line){pair.source.start, pair.target.start};
+    return DG_SOURCE_READY;
 }
 
 /* A fault in the input ends it, and the lines before are still answered. */
-static dg_source_status read_line(void *closure, __attribute__((unused)) size_t index, bool wait,
-                                  pretrained_line *line) {
+static dg_source_status read_line(void *closure, size_t index, bool wait, pretrained_line *line) {
     folder_run *run = closure;
+    if (run->scores) return read_pair(run, index, wait, line);
     line_reader *reader = run->job->input.lines;
     if (!wait && !lines_ready(reader)) return DG_SOURCE_NOT_YET;
     text_line source;
     if (!lines_next(reader, &source)) {
-        check_end(run);
+        lines_status(reader, &run->input_failure);
         return DG_SOURCE_END;
     }
-    line->source = source.raw.start;
-    return !run->scores || read_target(run, &source, line) ? DG_SOURCE_READY : DG_SOURCE_END;
+    line->source = setting_on(run->job->options, "verbatim") ? source.raw.start : source.text.start;
+    return DG_SOURCE_READY;
 }
 
 static json_t *token_list(const int32_t *tokens, size_t count) {
@@ -118,7 +97,7 @@ static void write_plain(const folder_run *run, const pretrained_result *result) 
 static bool write_answer(void *closure, size_t index, const pretrained_result *result) {
     folder_run *run = closure;
     decoding_job *job = run->job;
-    dg_error cause = job_account(job, index + 1, result->search);
+    dg_error cause = job_account(job, run->header_lines + index + 1, result->search);
     run->cut_off += result->search->count && result->search->hypotheses[0].cut_off;
     if (setting_on(job->options, "jsonl"))
         job_write_json(job, describe_answer(result, result->search->error ? cause.message : NULL),
@@ -136,7 +115,6 @@ static dg_status run_job(folder_run *run, dg_error *error) {
         status =
             pretrained_stream(job->network, job->graph, &search.options, read_line, write_answer, run, error);
     folder_search_free(&search);
-    array_free(&run->source);
     if (status != DG_OK) return status;
     *error = run->output_failure.status != DG_OK ? run->output_failure : run->input_failure;
     return error->status;
@@ -155,7 +133,11 @@ dg_status folder_decode(decoding_job *job, dg_error *error) {
 }
 
 dg_status folder_score(decoding_job *job, dg_error *error) {
-    return run_job(&(folder_run){.job = job, .scores = true}, error);
+    folder_run run = {.job = job, .scores = true};
+    pairs_init(&run.pairs, job->input.lines, job->input.targets, pair_options_from(job->options, false));
+    dg_status status = run_job(&run, error);
+    pairs_release(&run.pairs);
+    return status;
 }
 
 static json_t *length_or_null(int32_t length) {

@@ -81,7 +81,7 @@ static bool run_pass(loader *load, bool storing) {
 
 dg_status dg_dynet_load(dg_model *model, const char *path, const dg_dynet_options *options, dg_error *error) {
     loader load = {.model = model};
-    if (dg_dynet_open(&load.in, model, path, options) &&
+    if (dg_dynet_open(&load.in, model, NULL, path, options) &&
         (load.filled = dg_queue_scratch(&load.in.work.queue, DG_RECORDS, model->count + 1)) &&
         run_pass(&load, false) && dg_dynet_rewind(&load.in))
         run_pass(&load, true);
@@ -104,15 +104,25 @@ static bool add_record(dg_dynet_reader *in, dg_model *model) {
     return dg_dynet_read_values(in, &item);
 }
 
-dg_model *dg_dynet_read(dg_context *context, const char *path, dg_error *error) {
+static dg_model *read_model(dg_context *context, FILE *stream, const char *path, dg_error *error) {
     dg_model *model = dg_model_new(context, "weights", 0, error);
     if (!model) return NULL;
     dg_dynet_reader in;
-    bool going = dg_dynet_open(&in, model, path, NULL);
+    bool going = dg_dynet_open(&in, model, stream, path, NULL);
     while (going) going = dg_dynet_read_header(&in) && add_record(&in, model);
     if (!model->count)
         dg_queue_fail(&in.work.queue, DG_ERROR_FORMAT, "%s holds no records", path ? path : "");
     if (dg_dynet_close(&in, error) == DG_OK) return model;
     dg_model_free(model);
+    return NULL;
+}
+
+dg_model *dg_dynet_read(dg_context *context, const char *path, dg_error *error) {
+    return read_model(context, NULL, path, error);
+}
+
+dg_model *dg_dynet_read_stream(dg_context *context, FILE *stream, const char *name, dg_error *error) {
+    if (stream) return read_model(context, stream, name, error);
+    dg_error_set(error, DG_ERROR_ARGUMENT, "the DyNet model's stream is NULL");
     return NULL;
 }

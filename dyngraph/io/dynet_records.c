@@ -7,25 +7,27 @@
 
 #include "dyngraph/io/files.h"
 
-enum { WORD_SIZE = DG_MAX_NAME + 2 };
+enum { WORD_SIZE = DG_MAX_NAME + 2, HARMLESS_VALUES = 1 << 20 };
 
-bool dg_dynet_open(dg_dynet_reader *in, const dg_model *model, const char *path,
+bool dg_dynet_open(dg_dynet_reader *in, const dg_model *model, FILE *stream, const char *path,
                    const dg_dynet_options *options) {
-    *in = (dg_dynet_reader){.path = path, .line = 1};
+    *in = (dg_dynet_reader){.path = path, .owns_file = !stream, .line = 1};
     if (!dg_dynet_begin(&in->work, model, path, options)) return false;
-    struct stat facts;
-    if (!(in->file = fopen(path, "re")) || fstat(fileno(in->file), &facts) != 0 ||
-        !(in->previous_locale = dg_numbers_begin())) {
+    if (!(in->file = stream ? stream : fopen(path, "re")) || !(in->previous_locale = dg_numbers_begin())) {
         dg_file_failure("open", path, &in->work.queue.error);
         return false;
     }
-    in->file_bytes = S_ISREG(facts.st_mode) ? facts.st_size : INT64_MAX;
+    struct stat facts;
+    int descriptor = fileno(in->file);
+    in->file_bytes = descriptor >= 0 && fstat(descriptor, &facts) == 0 && S_ISREG(facts.st_mode)
+                         ? facts.st_size
+                         : INT64_MAX;
     return true;
 }
 
 dg_status dg_dynet_close(dg_dynet_reader *in, dg_error *error) {
     dg_numbers_end(in->previous_locale);
-    if (in->file) (void)fclose(in->file);
+    if (in->file && in->owns_file) (void)fclose(in->file);
     return dg_dynet_end(&in->work, error);
 }
 
@@ -74,8 +76,16 @@ static bool read_word(dg_dynet_reader *in, char word[WORD_SIZE]) {
 }
 
 static bool next_line(dg_dynet_reader *in) {
-    in->line++;
-    return next_byte(in) != EOF;
+    bool more = next_byte(in) != EOF;
+    in->line += more;
+    return more;
+}
+
+/* Of the next line that is not blank; false at the end. */
+static bool read_first_word(dg_dynet_reader *in, char word[WORD_SIZE]) {
+    while (!read_word(in, word))
+        if (!next_line(in)) return false;
+    return true;
 }
 
 static const char *parse_count(const char *text, int64_t *count) {
@@ -104,15 +114,19 @@ static bool read_fields(dg_dynet_reader *in) {
     if (!complete || (!in->has_gradient && strcmp(word, "ZERO_GRAD") != 0) || read_word(in, word))
         return dg_dynet_reject(in, DG_ERROR_FORMAT,
                                "must end its header with a byte count, and ZERO_GRAD or FULL_GRAD");
-    if (dg_shape_count(in->shape) <= in->file_bytes) return true;
+    /* A wrong shape must not be allocated. Where the file's size is unknown, the record's must vouch for it.
+     */
+    int64_t count = dg_shape_count(in->shape);
+    bool vouched = in->file_bytes == INT64_MAX ? count <= HARMLESS_VALUES || count <= in->declared_bytes
+                                               : count <= in->file_bytes;
+    if (vouched) return true;
     return dg_dynet_reject(in, DG_ERROR_FORMAT, "declares %s, which is more than the file holds",
                            dg_dynet_shape_text(in->shape).text);
 }
 
 bool dg_dynet_read_header(dg_dynet_reader *in) {
     char word[WORD_SIZE];
-    while (!read_word(in, word))
-        if (!next_line(in)) return false;
+    if (!read_first_word(in, word)) return false;
     size_t mark = strlen(DG_BYTE_ORDER_MARK);
     const char *tag = strncmp(word, DG_BYTE_ORDER_MARK, mark) == 0 ? word + mark : word;
     in->table = strcmp(tag, DG_TABLE_TAG) == 0;
@@ -126,7 +140,7 @@ bool dg_dynet_read_header(dg_dynet_reader *in) {
 static bool read_line(dg_dynet_reader *in, const dg_dynet_item *item, bool gradient) {
     int64_t total = dg_shape_count(in->shape), found = 0;
     char word[WORD_SIZE];
-    for (; read_word(in, word); found++) {
+    for (bool more = read_first_word(in, word); more; more = read_word(in, word), found++) {
         int64_t held = found % DG_DYNET_PIECE;
         if (!dg_parse_float(word, &in->work.piece[held]))
             return dg_dynet_reject(in, DG_ERROR_FORMAT, "holds \"%.40s\", which is not a number", word);
@@ -140,13 +154,9 @@ static bool read_line(dg_dynet_reader *in, const dg_dynet_item *item, bool gradi
 }
 
 bool dg_dynet_read_values(dg_dynet_reader *in, const dg_dynet_item *item) {
-    next_line(in);
-    in->bytes = 0;
+    in->bytes = -1; /* The header's newline is still to come. */
     if (!read_line(in, item, false)) return false;
-    if (in->has_gradient) {
-        next_line(in);
-        if (!read_line(in, in->work.options.gradients ? item : NULL, true)) return false;
-    }
+    if (in->has_gradient && !read_line(in, in->work.options.gradients ? item : NULL, true)) return false;
     /* What is left of a number that was cut is often a number too. The last space and newline may be gone. */
     if (feof(in->file) && in->bytes + 2 < in->declared_bytes)
         return dg_dynet_reject(in, DG_ERROR_FORMAT, "is cut short");

@@ -9,8 +9,9 @@ typedef struct {
     dg_dynet_work work;
     const char *path;
     FILE *file;
+    bool owns_file;
     locale_t previous_locale;
-    int64_t file_bytes; /* INT64_MAX for a pipe. */
+    int64_t file_bytes; /* INT64_MAX unless it is a regular file. */
     size_t line;
     /* The current record. */
     char name[DG_MAX_NAME + 2];
@@ -19,8 +20,8 @@ typedef struct {
     int64_t declared_bytes, bytes;
 } dg_dynet_reader;
 
-/* Close the reader after a failure too. */
-bool dg_dynet_open(dg_dynet_reader *in, const dg_model *model, const char *path,
+/* Borrows `stream`, or opens `path` if that is NULL. Close the reader after a failure too. */
+bool dg_dynet_open(dg_dynet_reader *in, const dg_model *model, FILE *stream, const char *path,
                    const dg_dynet_options *options);
 dg_status dg_dynet_close(dg_dynet_reader *in, dg_error *error);
 bool dg_dynet_rewind(dg_dynet_reader *in);

@@ -10,12 +10,15 @@
 #include "dyngraph/io/files.h"
 #include "dyngraph/io/numbers.h"
 
-enum { LINE_SIZE = 1 << 20 };
+/* Fuzzing makes it small, to reach it. */
+#ifndef LINE_SIZE
+#define LINE_SIZE 1048576
+#endif
 
 struct dg_embeddings {
     FILE *stream;
     bool owns_stream, has_line;
-    int64_t size;
+    int64_t size, declared_count, count;
     size_t number;
     dg_error error;
     char *start, *end; /* The current line, trimmed. */
@@ -83,6 +86,7 @@ static bool read_start(dg_embeddings *file) {
     int64_t declared = 0;
     if (next_line(file) && count_numbers(file) == 1 &&
         strspn(file->start, "0123456789 \t") == strlen(file->start)) {
+        file->declared_count = strtoll(file->start, NULL, 10);
         declared = strtoll(strpbrk(file->start, " \t"), NULL, 10);
         next_line(file);
     }
@@ -176,6 +180,7 @@ typedef struct {
 static bool stage_line(dg_embeddings *file, const staging *stage) {
     char *numbers = split_line(file);
     if (!numbers) return false;
+    file->count++;
     int32_t entry = stage->find(stage->closure, file->start);
     if (entry >= stage->table->matrix.rows)
         return dg_queue_fail(stage->queue, DG_ERROR_ARGUMENT,
@@ -196,6 +201,11 @@ static bool stage_all(dg_embeddings *file, staging *stage) {
     while (stage_line(file, stage) && next_line(file)) continue;
     dg_numbers_end(previous);
     file->has_line = false;
+    if (file->error.status == DG_OK && dg_queue_ok(stage->queue) && file->count < file->declared_count)
+        reject(file,
+               "the file is cut short: it ends after %" PRId64 " of the %" PRId64
+               " vectors that its first line declares; if that is meant, remove that line",
+               file->count, file->declared_count);
     if (file->error.status != DG_OK)
         return dg_queue_fail(stage->queue, file->error.status, "%s", file->error.message);
     return dg_queue_ok(stage->queue);

@@ -24,6 +24,7 @@ dg_status labelled_input_open(labelled_input *input, const task *kind, const cha
     if (targets_path && strcmp(path, "-") == 0 && strcmp(targets_path, "-") == 0)
         return dg_error_set(error, DG_ERROR_ARGUMENT, "only one of two aligned files can be standard input");
     input->lines = lines_open(path, error);
+    if (input->lines) lines_send_notes(input->lines, stderr);
     if (input->lines && targets_path) input->targets = lines_open(targets_path, error);
     return input->lines && (input->targets || !targets_path) ? DG_OK : DG_ERROR_IO;
 }

@@ -1,6 +1,5 @@
 #include "dyngraph/pretrained/config.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -8,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "dyngraph/json/json.h"
+#include "dyngraph/text/text_file.h"
 
 bool fail_first(dg_error *error, dg_status status, const char *format, ...) {
     if (!is_ok(error)) return false;
@@ -28,38 +28,25 @@ bool find_in_folder(const char *folder, const char *name, char path[PATH_MAX]) {
 }
 
 static void parse(config *file, const char *text, size_t length) {
-    size_t mark = length >= 3 && memcmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     /* "No limit" is commonly written as an integer of 31 digits. */
     json_error_t cause;
-    dg_status status =
-        dg_json_parse(text + mark, length - mark, JSON_DECODE_INT_AS_REAL, &file->root, &cause);
+    dg_status status = dg_json_parse(text, length, JSON_DECODE_INT_AS_REAL, &file->root, &cause);
     if (status != DG_OK) fail_first(file->error, status, "%s:%d: %s", file->path, cause.line, cause.text);
     if (json_is_object(file->root)) return;
     config_fail(file, "it is not a JSON object");
     config_close(file);
 }
 
-static void read_and_parse(config *file, FILE *stream, size_t size) {
-    char *text = malloc(size + 1);
-    size_t length = text ? fread(text, 1, size, stream) : 0;
-    if (text && !ferror(stream))
-        parse(file, text, length);
-    else
-        fail_first(file->error, text ? DG_ERROR_IO : DG_ERROR_MEMORY, "cannot read %s: %s", file->path,
-                   strerror(errno));
-    free(text);
-}
-
 bool config_open(config *file, const char *folder, const char *name, dg_error *error) {
     *file = (config){.error = error};
     if (!find_in_folder(folder, name, file->path) || !is_ok(error)) return false;
     struct stat facts;
-    bool exists = stat(file->path, &facts) == 0;
-    if (exists && !S_ISREG(facts.st_mode)) return config_fail(file, "not a regular file");
-    FILE *stream = exists ? fopen(file->path, "re") : NULL;
-    if (!stream) return fail_first(error, DG_ERROR_IO, "cannot open %s: %s", file->path, strerror(errno));
-    read_and_parse(file, stream, (size_t)facts.st_size);
-    (void)fclose(stream);
+    if (stat(file->path, &facts) == 0 && !S_ISREG(facts.st_mode))
+        return config_fail(file, "not a regular file");
+    char_array text = {0};
+    if (text_file_read_whole(file->path, MAX_FOLDER_FILE_BYTES, &text, error) == DG_OK)
+        parse(file, text.count ? text.items : "", text.count);
+    array_free(&text);
     return file->root != NULL;
 }
 

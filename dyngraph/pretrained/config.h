@@ -11,6 +11,8 @@
 /* No size in a configuration may exceed this, so the product of two cannot overflow. */
 enum { MAX_CONFIGURED_SIZE = 1 << 24 };
 
+enum { MAX_FOLDER_FILE_BYTES = 32 << 20 }; /* The weights aside. */
+
 typedef struct {
     char path[PATH_MAX];
     json_t *root;    /* An object, in which every number is a real; NULL if the file is absent or bad. */

@@ -13,9 +13,12 @@ typedef struct {
 } labelled_text;
 
 typedef struct {
-    /* Without, a line may be only text, and a blank line is visited too unless it is a table's. */
+    /* Without, a line may be only text, and a blank line or an empty row is visited too. */
     bool needs_labels;
     const char *label_column, *text_column; /* Names in the header; NULL to look for the usual ones. */
+    /* Whether a label is a known one, which tells a table without a header from plain text. May be NULL. */
+    bool (*is_label)(const void *closure, span label);
+    const void *closure;
 } labelled_options;
 
 typedef dg_status labelled_visitor(void *user, const labelled_text *item, dg_error *error);

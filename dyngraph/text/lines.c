@@ -1,15 +1,9 @@
 #include "dyngraph/text/lines.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdarg.h>
-#include <stdio.h>
-#include <unistd.h>
 #include <utf8proc.h>
 
 #include "dyngraph/text/stream.h"
-
-#define BYTE_ORDER_MARK "\xEF\xBB\xBF"
 
 enum {
     FIRST_COMBINING_MARK = 0x300, /* Text below this code point is already in normal form C. */
@@ -18,7 +12,7 @@ enum {
 
 struct line_reader {
     text_stream stream;
-    bool owns_descriptor;
+    FILE *notes;
     char_array pending; /* From `start` on, it is unread, and up to `scanned` it ends no line. */
     size_t start, scanned;
     /* A CR alone ends lines only in a file that begins without any LF; elsewhere it would misalign two files.
@@ -32,25 +26,20 @@ struct line_reader {
 };
 
 line_reader *lines_open(const char *path, dg_error *error) {
-    bool standard = strcmp(path, "-") == 0;
-    const char *name = standard ? "standard input" : path;
+    const char *name = stream_name(path);
     line_reader *reader = calloc(1, sizeof *reader + strlen(name) + 1);
-    int descriptor = !reader ? -1 : standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC);
-    if (descriptor < 0) {
-        dg_error_set(error, DG_ERROR_IO, "cannot open %s: %s", name, strerror(errno));
+    if (!reader) dg_error_set(error, DG_ERROR_MEMORY, "cannot open %s: out of memory", name);
+    if (!reader || stream_open(&reader->stream, path, error) != DG_OK) {
         free(reader);
         return NULL;
     }
-    reader->stream.descriptor = descriptor;
-    reader->owns_descriptor = !standard;
     memcpy(reader->name, name, strlen(name) + 1);
     return reader;
 }
 
 void lines_close(line_reader *reader) {
     if (!reader) return;
-    if (reader->owns_descriptor) close(reader->stream.descriptor);
-    stream_release(&reader->stream);
+    stream_close(&reader->stream);
     array_free(&reader->pending);
     array_free(&reader->raw);
     array_free(&reader->text);
@@ -73,6 +62,15 @@ dg_status lines_fail(const line_reader *reader, size_t number, dg_error *error, 
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     return dg_error_set(error, DG_ERROR_FORMAT, "%s:%zu: %s", reader->name, number, cause);
+}
+
+void lines_send_notes(line_reader *reader, FILE *notes) {
+    reader->notes = notes;
+}
+
+void lines_note(const line_reader *reader, size_t number, const char *note) {
+    if (reader->notes)
+        (void)fprintf(reader->notes, "dyngraph: %s:%zu: note: %s\n", reader->name, number, note);
 }
 
 char *normalised_copy(span text) {
@@ -111,12 +109,16 @@ static void fill(line_reader *reader) {
     reader->scanned -= reader->start;
     reader->start = 0;
     if (!stream_fill(&reader->stream, &reader->pending))
-        dg_error_set(&reader->error, DG_ERROR_IO, "cannot read %s: %s", reader->name, reader->stream.fault);
+        stream_status(&reader->stream, reader->name, &reader->error);
 }
 
 bool lines_ready(line_reader *reader) {
+    return lines_ready_within(reader, 0);
+}
+
+bool lines_ready_within(line_reader *reader, int milliseconds) {
     while (needs_more(reader)) {
-        if (!stream_ready(&reader->stream)) return false;
+        if (!stream_ready(&reader->stream, milliseconds)) return false;
         fill(reader);
     }
     return true;

@@ -3,6 +3,8 @@
 #ifndef DYNGRAPH_TEXT_LINES_H
 #define DYNGRAPH_TEXT_LINES_H
 
+#include <stdio.h>
+
 #include "dyngraph/text/tokens.h"
 
 enum { MAX_LINE_BYTES = 1 << 20 };
@@ -27,12 +29,18 @@ bool lines_next(line_reader *reader, text_line *line);
 dg_status lines_status(const line_reader *reader, dg_error *error);
 /* False if lines_next might wait for a terminal or a pipe: the time to answer what has been read. */
 bool lines_ready(line_reader *reader);
+bool lines_ready_within(line_reader *reader, int milliseconds);
 
 /* The path, or "standard input"; it belongs to the reader. */
 const char *lines_name(const line_reader *reader);
 /* Fills `error` with "FILE:NUMBER: message" and returns DG_ERROR_FORMAT. */
 dg_status lines_fail(const line_reader *reader, size_t number, dg_error *error, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
+
+/* A note tells the user of a guess that was made about a line, such as that it is a header. Notes go nowhere
+ * until they are sent somewhere. */
+void lines_send_notes(line_reader *reader, FILE *notes);
+void lines_note(const line_reader *reader, size_t number, const char *note);
 
 /* Writes `text`, which is valid UTF-8, in normal form C to the heap; the caller frees it. NULL without
  * memory. */

@@ -2,6 +2,7 @@
 #include "dyngraph/text/stream.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <string.h>
 #include <unistd.h>
@@ -14,23 +15,25 @@
 
 enum { GZIP_WINDOW = 16 + MAX_WBITS };
 
+static const char no_memory[] = "out of memory";
+
 static bool fail(text_stream *stream, const char *fault) {
     stream->fault = fault;
     return false;
 }
 
 static bool reserve(text_stream *stream, char_array *array, size_t more) {
-    return array_reserve(array, array->count + more) || fail(stream, "out of memory");
+    return array_reserve(array, array->count + more) || fail(stream, no_memory);
 }
 
 static bool move_all(text_stream *stream, char_array *from, char_array *to) {
-    if (!chars_append(to, from->items, from->count)) return fail(stream, "out of memory");
+    if (!chars_append(to, from->items, from->count)) return fail(stream, no_memory);
     from->count = 0;
     return true;
 }
 
-static bool begins_with(const char_array *bytes, const char mark[2]) {
-    return bytes->count >= 2 && memcmp(bytes->items, mark, 2) == 0;
+static bool begins_with(const char_array *bytes, const char *mark) {
+    return bytes->count >= strlen(mark) && memcmp(bytes->items, mark, strlen(mark)) == 0;
 }
 
 static bool needs_input(const text_stream *stream) {
@@ -64,7 +67,7 @@ static bool inflate_block(text_stream *stream) {
     inflater->avail_out = BLOCK_BYTES;
     int result = inflate(inflater, Z_SYNC_FLUSH);
     if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR)
-        return fail(stream, result == Z_MEM_ERROR ? "out of memory" : "the gzip data is damaged");
+        return fail(stream, result == Z_MEM_ERROR ? no_memory : "the gzip data is damaged");
     chars_drop(packed, packed->count - inflater->avail_in);
     unpacked->count += BLOCK_BYTES - inflater->avail_out;
     stream->within_member = result != Z_STREAM_END;
@@ -73,14 +76,30 @@ static bool inflate_block(text_stream *stream) {
     return true;
 }
 
+/* What is often given for text, and would otherwise be reported as a wrong encoding. */
+static bool refuse_other_packing(text_stream *stream) {
+    static const struct {
+        const char *mark, *fault;
+    } others[] = {
+        {"PK\3\4", "it is a zip archive or a spreadsheet; unpack it, or save it as CSV"},
+        {"\3757zXZ", "it is compressed with xz; pipe it through xzcat"},
+        {"\x28\xB5\x2F\xFD", "it is compressed with zstd; pipe it through zstdcat"},
+        {"BZh91AY&SY", "it is compressed with bzip2; pipe it through bzcat"},
+    };
+    for (size_t i = 0; i < sizeof others / sizeof *others; i++)
+        if (begins_with(&stream->packed, others[i].mark)) return fail(stream, others[i].fault);
+    return true;
+}
+
 static bool unpack(text_stream *stream) {
     if (stream->packing == PACKING_UNKNOWN) {
         bool undecided =
             !stream->packed.count || (stream->packed.count == 1 && stream->packed.items[0] == '\x1F');
         if (undecided && !stream->input_ended) return true;
+        if (!refuse_other_packing(stream)) return false;
         stream->packing = begins_with(&stream->packed, "\x1F\x8B") ? PACKING_GZIP : PACKING_NONE;
         if (stream->packing == PACKING_GZIP && inflateInit2(&stream->inflater, GZIP_WINDOW) != Z_OK)
-            return fail(stream, "out of memory");
+            return fail(stream, no_memory);
     }
     if (stream->packing == PACKING_GZIP) return inflate_block(stream);
     stream->ended = stream->input_ended;
@@ -128,11 +147,30 @@ bool stream_fill(text_stream *stream, char_array *text) {
     return (!needs_input(stream) || read_block(stream)) && unpack(stream) && decode(stream, text);
 }
 
-bool stream_ready(const text_stream *stream) {
-    return !needs_input(stream) || poll(&(struct pollfd){stream->descriptor, POLLIN, 0}, 1, 0) > 0;
+dg_status stream_status(const text_stream *stream, const char *name, dg_error *error) {
+    if (!stream->fault) return DG_OK;
+    return dg_error_set(error, stream->fault == no_memory ? DG_ERROR_MEMORY : DG_ERROR_IO,
+                        "cannot read %s: %s", name, stream->fault);
 }
 
-void stream_release(text_stream *stream) {
+bool stream_ready(const text_stream *stream, int milliseconds) {
+    return !needs_input(stream) || poll(&(struct pollfd){stream->descriptor, POLLIN, 0}, 1, milliseconds) > 0;
+}
+
+const char *stream_name(const char *path) {
+    return strcmp(path, "-") == 0 ? "standard input" : path;
+}
+
+dg_status stream_open(text_stream *stream, const char *path, dg_error *error) {
+    bool standard = strcmp(path, "-") == 0;
+    *stream = (text_stream){.descriptor = standard ? STDIN_FILENO : open(path, O_RDONLY | O_CLOEXEC),
+                            .owns_descriptor = !standard};
+    if (stream->descriptor >= 0) return DG_OK;
+    return dg_error_set(error, DG_ERROR_IO, "cannot open %s: %s", path, strerror(errno));
+}
+
+void stream_close(text_stream *stream) {
+    if (stream->owns_descriptor) close(stream->descriptor);
     if (stream->packing == PACKING_GZIP) inflateEnd(&stream->inflater);
     array_free(&stream->packed);
     array_free(&stream->unpacked);

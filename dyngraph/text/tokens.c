@@ -25,6 +25,10 @@ int span_excerpt_length(span text) {
 
 span span_trim(span text) {
     while (text.length && is_blank(text.start[0])) take(&text, 1);
+    return span_trim_end(text);
+}
+
+span span_trim_end(span text) {
     while (text.length && is_blank(text.start[text.length - 1])) text.length--;
     return text;
 }

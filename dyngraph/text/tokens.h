@@ -27,6 +27,7 @@ static inline bool span_equal(span a, span b) {
 
 /* Without the ASCII spaces and tabs at either end. */
 span span_trim(span text);
+span span_trim_end(span text);
 
 /* Each takes a token off the front of `rest`, and gives false when none is left. Words are separated by runs
  * of ASCII spaces or tabs, so a no-break space is part of a word. A character is a code point. */

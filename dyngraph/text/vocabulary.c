@@ -77,12 +77,25 @@ static size_t count_frequent(const vocabulary *words, int32_t reserved, size_t m
     return count;
 }
 
+/* The least count, from `least` on, that no more than `room` words exceed. */
+static size_t find_threshold(const vocabulary *words, int32_t reserved, size_t least, size_t room) {
+    size_t most = least;
+    while (count_frequent(words, reserved, most + 1) > room) most = 2 * most + 1;
+    while (least < most) {
+        size_t middle = least + (most - least) / 2;
+        if (count_frequent(words, reserved, middle + 1) > room)
+            least = middle + 1;
+        else
+            most = middle;
+    }
+    return least;
+}
+
 int32_t *vocabulary_prune(vocabulary *words, int32_t reserved, size_t min_count, size_t max_size,
                           int32_t unknown) {
     size_t room = !max_size ? SIZE_MAX : max_size > (size_t)reserved ? max_size - (size_t)reserved : 0;
     /* Words above the threshold all fit; those at it share what room is left, the earliest first. */
-    size_t threshold = min_count;
-    while (count_frequent(words, reserved, threshold + 1) > room) threshold++;
+    size_t threshold = find_threshold(words, reserved, min_count, room);
     size_t spare = room - count_frequent(words, reserved, threshold + 1);
 
     vocabulary kept = {0};

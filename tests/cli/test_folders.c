@@ -72,7 +72,7 @@ START_TEST(an_overlong_line_is_reported_and_the_others_answered) {
     outcome result = run("dyngraph decode bart long.txt >answers.txt");
     ck_assert_int_eq(result.status, 1);
     ck_assert_ptr_nonnull(
-        strstr(result.err, "long.txt:2: this line has 403 tokens, and the model's limit is 96"));
+        strstr(result.err, "long.txt:2: this line has 402 tokens, and the model's limit is 96"));
     run_ok("printf 'cat\\n\\n\\ndog\\n' | dyngraph decode bart | cmp - answers.txt && test $(grep -c . "
            "answers.txt) = 2");
     run_ok("dyngraph decode t5 long.txt --max-input 300 --max-length 2");
@@ -98,10 +98,11 @@ START_TEST(a_generated_line_break_is_escaped) {
 }
 END_TEST
 
-START_TEST(a_line_reaches_the_tokeniser_as_it_is) {
-    const char *out =
-        run_ok("printf '\\357\\273\\277e\\314\\201 \\r\\n' | dyngraph decode gpt2 --max-length 1 --jsonl");
-    ck_assert_ptr_nonnull(strstr(out, "\"input_tokens\": [68, 136, 223, 220]"));
+START_TEST(a_line_is_tidied_unless_it_is_wanted_verbatim) {
+    const char *line =
+        "printf '\\357\\273\\277e\\314\\201 \\r\\n' | dyngraph decode gpt2 --max-length 1 --jsonl";
+    ck_assert_ptr_nonnull(strstr(run_ok("%s --verbatim", line), "\"input_tokens\": [68, 136, 223, 220]"));
+    ck_assert_ptr_nonnull(strstr(run_ok("%s", line), "\"input_tokens\": [127, 102]"));
 }
 END_TEST
 
@@ -127,10 +128,9 @@ START_TEST(pairs_come_from_one_file_or_two) {
            "b.txt >scores.txt");
     run_ok("paste a.txt b.txt | dyngraph score t5 | cmp - scores.txt");
     ck_assert_str_eq(run_ok("cut -f 2 scores.txt"), "3\n2\n");
-    expect_failure(1, "a.txt:2: short.txt has no line to match",
-                   "echo x >short.txt; dyngraph score t5 a.txt short.txt");
-    expect_failure(1, "a.txt:2: short.txt has no line to match", "dyngraph score t5 short.txt a.txt");
-    expect_failure(1, "a.txt:1: a pair is a source, one tab and a target", "dyngraph score t5 a.txt");
+    expect_failure(1, "a.txt:2: short.txt has ended", "echo x >short.txt; dyngraph score t5 a.txt short.txt");
+    expect_failure(1, "a.txt:2: short.txt has ended", "dyngraph score t5 short.txt a.txt");
+    expect_failure(1, "a.txt:1: expected source<TAB>target", "dyngraph score t5 a.txt");
 }
 END_TEST
 
@@ -165,7 +165,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, an_overlong_line_is_reported_and_the_others_answered);
     tcase_add_test(tests, a_prompt_leaves_only_the_remaining_positions);
     tcase_add_test(tests, a_generated_line_break_is_escaped);
-    tcase_add_test(tests, a_line_reaches_the_tokeniser_as_it_is);
+    tcase_add_test(tests, a_line_is_tidied_unless_it_is_wanted_verbatim);
     tcase_add_test(tests, a_banned_word_is_never_produced);
     tcase_add_test(tests, samples_depend_on_the_seed_alone);
     tcase_add_test(tests, pairs_come_from_one_file_or_two);

@@ -40,12 +40,10 @@ static const struct {
     {1, "standard input holds no examples", "echo | " QUICKLY "--train - --out old"},
     {1, "standard input:2: expected source<TAB>target, but \"b B\" has no tab",
      "printf 'a\\tA\\nb B\\n' | " QUICKLY "--train - --out old"},
-    {1, ":1: expected source<TAB>target, but the line has 3",
+    {1, ":1: expected a source and a target, but the line has 3",
      "printf 'a\\tA\\t1' | " QUICKLY "--train - --out old"},
     {1, ":1: the target is empty", "printf 'a\\t' | " QUICKLY "--train dev.tsv --dev - --out old"},
     {1, ":1: the source has 10001 tokens", "printf '%010001d\\tA' 0 | " QUICKLY "--train - --out old"},
-    {1, "has every column in double quotes",
-     "sed 's/[^\t][^\t]*/\"&\"/g' dev.tsv | " QUICKLY "--train - --out old"},
     {1, "dev.tsv:4: standard input has ended", "head -3 dev.tsv | " QUICKLY "--train - dev.tsv --out old"},
     {1, "cannot write old: File too large", "ulimit -f 8; " QUICKLY "--train dev.tsv --out old"},
 };

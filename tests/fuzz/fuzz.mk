@@ -6,12 +6,12 @@ FUZZ_CC ?= clang
 FUZZ_SANITIZERS := address,undefined -fno-sanitize-recover=all
 FUZZED_SOURCES := $(call sources,tests/fuzz dyngraph/text dyngraph/pretrained/subwords) \
 	$(filter-out %save.c,$(call sources,dyngraph/io)) arena/trace.c arena/replay.c dyngraph/graph/trace.c \
-	dyngraph/pretrained/config.c $(addprefix dyngraph/models/,network_file.c seq2seq/pairs.c)
+	dyngraph/pretrained/config.c dyngraph/models/network_file.c
 
 $(BUILD)/obj/fuzz/%.o: %.c
 	@mkdir -p $(@D)
 	$(announce)$(FUZZ_CC) -std=c11 $(INCLUDES) -O1 -g1 -MMD -MP -fsanitize=fuzzer-no-link,$(FUZZ_SANITIZERS) \
-		-DDG_DYNET_PIECE=4 -DBLOCK_BYTES=127 $(CPPFLAGS) -c $< -o $@
+		-DDG_DYNET_PIECE=4 -DBLOCK_BYTES=127 -DLINE_SIZE=1024 $(CPPFLAGS) -c $< -o $@
 
 $(BUILD)/fuzz/parsers: $(FUZZED_SOURCES:%.c=$(BUILD)/obj/fuzz/%.o) $(PROGRAM_ARCHIVES)
 	@mkdir -p $(@D)

@@ -67,8 +67,9 @@ def trees():
 def tables():
     table = 'Title\n\nid,text,label\n1,"a, ""b""\nc",pos\n2,d e,neg\n'
     seeds = [*as_saved(1, table), (0, table), (1, "pos\ta b\nneg\tc d\n"), (1, "0 ||| a\n1 ||| b\n"), (0, "a b\n\nc\n")]
-    seeds += [(1, "p;q\n1;a b c d\n0;e f g h\n"), (7, "x\ty\na\t1\n"), (8, "source\ttarget\na b\tc\nd\te\n")]
-    seeds += [(9, "a\n\nb c\n\fd\n\ne\n")]
+    seeds += [(1, "p;q\n1;a b c d\n0;e f g h\n"), (7, "x\ty\na\t1\n"), (9, "source\ttarget\na b\tc\nd\te\n")]
+    seeds += [(25, "a\n\nb c\n\fd\n\ne\n"), (9, 'T;\nen;de\n"a;b";c\n'), (8, "a\tb\nc\n"), (15, "n,y,x\n1,a,b\n")]
+    seeds += [(41, '"a"\t"b ""c"""\n"d"\te \n'), (0, "0,a b\n1,c\n")]
     return seeds, ['""', " ||| ", "label", "text", "id", "review", "source", "en\tde\n", "sep=;\n", *ENCODING_WORDS]
 
 

@@ -1,9 +1,9 @@
 /* The targets that read through the line reader: sentences, trees and tables. */
 #include <zlib.h>
 
-#include "dyngraph/models/seq2seq/pairs.h"
 #include "dyngraph/text/conllu.h"
 #include "dyngraph/text/labelled.h"
+#include "dyngraph/text/pairs.h"
 #include "dyngraph/text/trees.h"
 #include "tests/fuzz/targets.h"
 
@@ -102,39 +102,49 @@ bool fuzz_trees(unsigned mode, span input) {
     return close_lines(lines, trees_read(lines, check_tree, NULL, &error), &error);
 }
 
-enum { NEEDS_LABELS = 1, NAMES_LABEL = 2, NAMES_TEXT = 4, PAIRS = 8, ALIGNED = 1 };
+enum { NEEDS_LABELS = 1, NAMES_LABEL = 2, NAMES_TEXT = 4, PAIRS = 8, ALIGNED = 16, VERBATIM = 32 };
 
 static dg_status check_labelled(void *last_line, const labelled_text *item, dg_error *error) {
     (void)error;
     REQUIRE(item->line > *(size_t *)last_line);
     *(size_t *)last_line = item->line;
+    REQUIRE(!memchr(item->label.start, '\n', item->label.length));
     fuzz_require_utf8(item->label);
     fuzz_require_utf8(item->text);
     return DG_OK;
 }
 
-static dg_status check_pair(void *last_line, const span sides[SIDE_COUNT], size_t number, dg_error *error) {
-    REQUIRE(sides[SOURCE_SIDE].length && sides[TARGET_SIDE].length);
-    labelled_text item = {.label = sides[SOURCE_SIDE], .text = sides[TARGET_SIDE], .line = number};
-    return check_labelled(last_line, &item, error);
+static bool read_pairs(unsigned mode, span input) {
+    line_reader *targets = mode & ALIGNED ? open_lines(SECOND_FILE, mode, fuzz_cut(&input, "\f")) : NULL;
+    line_reader *lines = open_lines(FUZZ_FILE, mode, input);
+    pair_reader reader;
+    pairs_init(&reader, lines, targets,
+               (pair_options){.sources_only = !(mode & NEEDS_LABELS),
+                              .verbatim = mode & VERBATIM,
+                              .source_column = !targets && mode & NAMES_TEXT ? "x" : NULL,
+                              .target_column = !targets && mode & NAMES_LABEL ? "y" : NULL});
+    size_t last_line = 0;
+    for (text_pair pair; pairs_next(&reader, &pair); (void)pairs_ready(&reader))
+        check_labelled(&last_line,
+                       &(labelled_text){.label = pair.target, .text = pair.source, .line = pair.line}, NULL);
+    dg_error error = {0};
+    dg_status status = pairs_status(&reader, &error);
+    pairs_release(&reader);
+    lines_close(targets);
+    return close_lines(lines, status, &error);
 }
 
-static bool read_pairs(unsigned mode, span input) {
-    static const blueprint plan;
-    labelled_input files = {0};
-    if (mode & ALIGNED) files.targets = open_lines(SECOND_FILE, mode, fuzz_cut(&input, "\f"));
-    files.lines = open_lines(FUZZ_FILE, mode, input);
-    dg_error error = {0};
-    dg_status status = visit_pairs(files, &plan, check_pair, &(size_t){0}, &error);
-    lines_close(files.targets);
-    return close_lines(files.lines, status, &error);
+static bool is_digit(const void *closure, span label) {
+    (void)closure;
+    return label.length == 1 && *label.start >= '0' && *label.start <= '9';
 }
 
 bool fuzz_tables(unsigned mode, span input) {
     if (mode & PAIRS) return read_pairs(mode, input);
     labelled_options options = {.needs_labels = mode & NEEDS_LABELS,
                                 .label_column = mode & NAMES_LABEL ? "y" : NULL,
-                                .text_column = mode & NAMES_TEXT ? "x" : NULL};
+                                .text_column = mode & NAMES_TEXT ? "x" : NULL,
+                                .is_label = is_digit};
     dg_error error = {0};
     line_reader *lines = open_lines(FUZZ_FILE, mode, input);
     return close_lines(lines, labelled_read(lines, options, check_labelled, &(size_t){0}, &error), &error);

@@ -23,7 +23,7 @@ static dg_param *load(const char *text, size_t *found) {
 
 static const char *const forms[] = {
     "the 0.5 -1\nof 7 7\n2 3 4e0\n. . . 5 6\nthe 8 8\n",
-    "400000 2\n2 3.0 4.0 \nthe 0.5 -1.0 \n. . . 5 6 \n",
+    "3 2\n2 3.0 4.0 \nthe 0.5 -1.0 \n. . . 5 6 \n",
     "\xEF\xBB\xBF"
     "3 2\r\n\r\nthe\t0.5\t-1\r\n2  3  4\r\n. . . 5 6",
 };
@@ -47,6 +47,7 @@ static const struct {
     {"1 3\nthe 1 2\n", "declares vectors of 3"},
     {"the 1 2 3\n", "holds vectors of 3, and \"words\" is [4,2]"},
     {"the 1 2\nbeyond 1 2\n", "has no entry 4"},
+    {"3 2\nthe 1 2\nof 3 4\n", "vectors:3: the file is cut short: it ends after 2 of the 3"},
     {"\n", "no vectors"},
 };
 

@@ -20,7 +20,7 @@ def spell_flags(flags):
 
 
 def run_ours(folder, lines, flags, verb="decode"):
-    command = [COMMAND, verb, folder, "--jsonl", *spell_flags(flags)]
+    command = [COMMAND, verb, folder, "--jsonl", "--verbatim", *spell_flags(flags)]
     text = "".join(line + "\n" for line in lines).encode()
     output = subprocess.run(command, input=text, stdout=subprocess.PIPE, check=True).stdout
     return [json.loads(line) for line in output.splitlines()]

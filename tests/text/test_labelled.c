@@ -45,7 +45,7 @@ END_TEST
 static const struct {
     const char *text, *result;
 } cases[] = {
-    {"label,text\na,\"two\n\nlines\"\nb,\"Heat\" is good\nc,\n", "a=two\n\nlines/b=\"Heat\" is good/c=/"},
+    {"label,text\na,\"two\n\nlines\"\nb,\"Heat\" is good\nc,\n", "a=two  lines/b=\"Heat\" is good/c=/"},
     {"label\ttext\na\t\"open\nb\tclosed\"\n", "a=\"open/b=closed\"/"},
     {"Title\t\nb\tx\ty\na\t\n", "b=x\ty/a=/"},
     {"id,label\n1,a\n", "in:1: cannot find the label and the text"},
@@ -53,6 +53,9 @@ static const struct {
     {"label,text\na,one, two\n", "in:2: this row has 3 fields, and the header 2"},
     {"label,text\na,\"open\nb,more\n", "in:2: a quote opens here"},
     {"label,text\n,nameless\n", "in:2: the label is empty"},
+    {"id,label,text,date\n1,good,today\n", "in:2: a column is missing"},
+    {"a,one, two\nb,three four five six\na,seven\nb,eight\n", "in:1: this row has 3 fields"},
+    {"a\tb\nc\td\ne\tf\ng\th\nlabel\ttext\n", "in:5: this looks like a header, but 4 rows"},
     {"a ||| x\nb y\n", "in:2: expected label ||| text"},
     {"only text\n", "in:1: expected label<TAB>text"},
     {"id,stars,words\n1,5,good\n", "in:1: cannot find the label and the text"},
@@ -65,8 +68,10 @@ START_TEST(odd_rows_are_read_or_named) {
 END_TEST
 
 START_TEST(columns_can_be_named) {
-    ck_assert_str_eq(read_text("id,stars,words\n1,5,good\n", (labelled_options){true, "stars", "Words"}),
-                     "5=good/");
+    ck_assert_str_eq(
+        read_text("id,stars,words\n1,5,good\n",
+                  (labelled_options){.needs_labels = true, .label_column = "stars", .text_column = "Words"}),
+        "5=good/");
 }
 END_TEST
 
@@ -77,11 +82,26 @@ START_TEST(labels_may_be_absent_when_decoding) {
 }
 END_TEST
 
+static bool is_a_or_b(const void *closure, span label) {
+    (void)closure;
+    return span_equal(label, span_of("a")) || span_equal(label, span_of("b"));
+}
+
+START_TEST(known_labels_tell_a_table_from_plain_text) {
+    labelled_options options = {.is_label = is_a_or_b};
+    ck_assert_str_eq(read_text("a,\"x, y\"\n\nb,z\n", options), "a=x, y/=/b=z/");
+    ck_assert_str_eq(read_text("Avis;Note\nx;a\ny;b\n", options), "a=x/b=y/");
+    ck_assert_str_eq(read_text("well, x\nyes, y\n", options), "=well, x/=yes, y/");
+    ck_assert_str_eq(read_text("x\nrating, review\ny\n", options), "=x/=rating, review/=y/");
+}
+END_TEST
+
 const char *add_tests(TCase *tests) {
     use_scratch_folder(tests);
     tcase_add_loop_test(tests, every_form_reads_alike, 0, sizeof same_data / sizeof *same_data);
     tcase_add_loop_test(tests, odd_rows_are_read_or_named, 0, sizeof cases / sizeof *cases);
     tcase_add_test(tests, columns_can_be_named);
     tcase_add_test(tests, labels_may_be_absent_when_decoding);
+    tcase_add_test(tests, known_labels_tell_a_table_from_plain_text);
     return "labelled text";
 }

@@ -88,8 +88,9 @@ DG_API dg_status dg_dynet_save(const dg_model *model, const char *path, const dg
 DG_API dg_status dg_dynet_load(dg_model *model, const char *path, const dg_dynet_options *options,
                                dg_error *error);
 /* A new model, for dg_model_free, with a parameter for each record, named as it is without the first slash.
- */
+ * The second form reads a stream to its end, and never closes it; messages call it `name`. */
 DG_API dg_model *dg_dynet_read(dg_context *context, const char *path, dg_error *error);
+DG_API dg_model *dg_dynet_read_stream(dg_context *context, FILE *stream, const char *name, dg_error *error);
 
 /* Pretrained embeddings: the text files of word2vec, GloVe and fastText, a word and its numbers to a line */
 

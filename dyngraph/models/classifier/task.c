@@ -45,9 +45,13 @@ static const flag decode_flags[] = {
     {0},
 };
 
-static labelled_options reading_options(const settings *flags, bool needs_labels) {
+static bool is_label(const void *labels, span label) {
+    return find_label(labels, label) >= 0;
+}
+
+static labelled_options reading_options(const blueprint *plan, const settings *flags, bool needs_labels) {
     return (labelled_options){needs_labels, setting_text(flags, "label-column"),
-                              setting_text(flags, "text-column")};
+                              setting_text(flags, "text-column"), is_label, &plan->vocabularies[LABELS]};
 }
 
 /* An empty text is read as one unknown word. */
@@ -117,7 +121,7 @@ static dg_status read_corpus(labelled_input input, blueprint *plan, bool trainin
     if (training &&
         vocabulary_add(&plan->vocabularies[WORDS], span_of(UNKNOWN_WORD_TEXT)) == NOT_IN_VOCABULARY)
         return out_of_memory(error);
-    dg_status status = labelled_read(input.lines, reading_options(&plan->config, true), add_text,
+    dg_status status = labelled_read(input.lines, reading_options(plan, &plan->config, true), add_text,
                                      &(text_reading){plan, training, examples}, error);
     return status == DG_OK && training ? check_labels(input.lines, plan, examples, error) : status;
 }
@@ -201,7 +205,8 @@ static dg_status decode_text(void *user, const labelled_text *item, dg_error *er
 }
 
 static dg_status decode(decoding_job *job, dg_error *error) {
-    return labelled_read(job->input.lines, reading_options(job->options, false), decode_text, job, error);
+    return labelled_read(job->input.lines, reading_options(job->blueprint, job->options, false), decode_text,
+                         job, error);
 }
 
 typedef struct {
@@ -229,8 +234,8 @@ static dg_status evaluate(decoding_job *job, json_t *result, dg_error *error) {
     if (setting_given(job->options, "jsonl"))
         return dg_error_set(error, DG_ERROR_ARGUMENT, "--jsonl does not apply to eval");
     scoring score = {.job = job};
-    dg_status status =
-        labelled_read(job->input.lines, reading_options(job->options, true), score_text, &score, error);
+    dg_status status = labelled_read(job->input.lines, reading_options(job->blueprint, job->options, true),
+                                     score_text, &score, error);
     if (status == DG_OK) status = require_examples(job, score.texts, error);
     if (status != DG_OK) return status;
     if (score.unseen == score.texts)

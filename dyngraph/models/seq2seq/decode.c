@@ -1,3 +1,4 @@
+#include "dyngraph/models/pair_flags.h"
 #include "dyngraph/models/search_output.h"
 #include "dyngraph/models/seq2seq/queue.h"
 
@@ -9,28 +10,18 @@ static dg_status write_answer(void *closure, size_t number, const dg_search_resu
     return status == DG_OK ? job_flush(job, error) : status;
 }
 
-/* A file of pairs can be decoded as it is. The first line that loses a column says so. */
-static span first_column(const decoding_job *job, const text_line *line, bool *noted) {
-    span source;
-    if (split_fields(span_trim(line->text), '\t', &source, 1) > 1 && job->log && !*noted) {
-        (void)fprintf(job->log,
-                      "dyngraph: %s:%zu: note: only the text before a line's first tab is decoded\n",
-                      lines_name(job->input.lines), line->number);
-        *noted = true;
-    }
-    return span_trim(source);
-}
-
 dg_status seq2seq_decode(decoding_job *job, dg_error *error) {
-    line_reader *reader = job->input.lines;
+    pair_reader reader;
+    pairs_init(&reader, job->input.lines, NULL, pair_options_from(job->options, true));
     source_queue queue;
     dg_status status = queue_init(&queue, job, write_answer, job, error);
-    bool noted = false;
-    for (text_line line; status == DG_OK && lines_next(reader, &line);) {
-        status = queue_add(&queue, first_column(job, &line, &noted), line.number, error);
-        if (status == DG_OK && !lines_ready(reader)) status = queue_drain(&queue, error);
+    for (text_pair pair; status == DG_OK && pairs_next(&reader, &pair);) {
+        status = queue_add(&queue, span_trim(pair.source), pair.line, error);
+        if (status == DG_OK && !pairs_ready(&reader)) status = queue_drain(&queue, error);
     }
     if (status == DG_OK) status = queue_drain(&queue, error);
+    if (status == DG_OK) status = pairs_status(&reader, error);
     queue_free(&queue);
-    return status == DG_OK ? lines_status(reader, error) : status;
+    pairs_release(&reader);
+    return status;
 }

@@ -113,7 +113,7 @@ static json_t *describe(const evaluation *test) {
 
 dg_status seq2seq_evaluate(decoding_job *job, json_t *result, dg_error *error) {
     evaluation test = {.job = job};
-    dg_status status = visit_pairs(job->input, job->blueprint, add_reference, &test, error);
+    dg_status status = visit_pairs(job->input, job->blueprint, job->options, add_reference, &test, error);
     if (status == DG_OK && !test.sources.count)
         status = dg_error_set(error, DG_ERROR_FORMAT, "%s holds no examples", lines_name(job->input.lines));
     if (status == DG_OK) status = search_sources(&test, error);

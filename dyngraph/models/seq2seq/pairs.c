@@ -1,6 +1,6 @@
 #include "dyngraph/models/seq2seq/pairs.h"
 
-#include <strings.h>
+#include "dyngraph/models/pair_flags.h"
 
 /* No token holds two words, so none can be mistaken for the end. A corpus's own <unk> is ours. */
 static const char *const reserved_words[SEQ2SEQ_RESERVED] = {"<unk>", "<end of sequence>"};
@@ -32,40 +32,6 @@ bool append_ids(const blueprint *plan, seq2seq_side side, span text, int32_t unk
     return true;
 }
 
-/* Both readers leave `number` 0 at the end, and give two empty sides for a blank line. */
-static dg_status read_columns(line_reader *reader, span sides[SIDE_COUNT], size_t *number, dg_error *error) {
-    text_line line;
-    if (!lines_next(reader, &line)) return lines_status(reader, error);
-    *number = line.number;
-    size_t columns = split_fields(line.text, '\t', sides, SIDE_COUNT);
-    if (columns > SIDE_COUNT)
-        return lines_fail(reader, line.number, error,
-                          "expected source<TAB>target, but the line has %zu columns", columns);
-    if (line.text.length && !strchr(line.raw.start, '\t'))
-        return lines_fail(reader, line.number, error, "expected source<TAB>target, but \"%.*s\" has no tab",
-                          SPAN_EXCERPT(line.text));
-    return DG_OK;
-}
-
-static dg_status read_aligned(line_reader *const readers[SIDE_COUNT], span sides[SIDE_COUNT], size_t *number,
-                              dg_error *error) {
-    bool ended[SIDE_COUNT];
-    for (size_t side = 0; side < SIDE_COUNT; side++) {
-        text_line line;
-        ended[side] = !lines_next(readers[side], &line);
-        if (lines_status(readers[side], NULL) != DG_OK) return lines_status(readers[side], error);
-        if (ended[side]) continue;
-        sides[side] = line.text;
-        *number = line.number;
-    }
-    for (size_t side = 0; side < SIDE_COUNT; side++)
-        if (sides[side].length && ended[1 - side])
-            return lines_fail(readers[side], *number, error,
-                              "%s has ended: aligned files must have the same number of lines",
-                              lines_name(readers[1 - side]));
-    return DG_OK;
-}
-
 static dg_status check_side(const line_reader *reader, size_t number, const blueprint *plan,
                             seq2seq_side side, span text, dg_error *error) {
     if (!text.length)
@@ -76,54 +42,22 @@ static dg_status check_side(const line_reader *reader, size_t number, const blue
     return lines_fail(reader, number, error, "%s", cause.message);
 }
 
-static bool is_quoted(span text) {
-    return text.length >= 2 && text.start[0] == '"' && text.start[text.length - 1] == '"';
-}
-
-/* Quotes are text here. Around every column of a file, they are surely a spreadsheet's instead. */
-static dg_status check_quoting(labelled_input input, size_t pairs, size_t quoted, dg_error *error) {
-    if (input.targets || pairs < 2 || quoted < pairs) return DG_OK;
-    return dg_error_set(error, DG_ERROR_FORMAT, "%s has every column in double quotes; save it without them",
-                        lines_name(input.lines));
-}
-
-static bool is_one_of(span text, const char *const *names) {
-    text = span_trim(text);
-    for (; *names; names++)
-        if (strlen(*names) == text.length && strncasecmp(*names, text.start, text.length) == 0) return true;
-    return false;
-}
-
-/* Both sides must name their column, since either word alone may well be data. */
-static bool is_header(const span sides[SIDE_COUNT]) {
-    static const char *const sources[] = {"source",    "src",      "source_text", "input", "word",
-                                          "graphemes", "grapheme", "spelling",    NULL};
-    static const char *const targets[] = {"target",        "tgt",      "trg",     "target_text", "output",
-                                          "pronunciation", "phonemes", "phoneme", "phones",      NULL};
-    return is_one_of(sides[SOURCE_SIDE], sources) && is_one_of(sides[TARGET_SIDE], targets);
-}
-
-dg_status visit_pairs(labelled_input input, const blueprint *plan, pair_visitor *visit, void *closure,
-                      dg_error *error) {
-    line_reader *const readers[SIDE_COUNT] = {input.lines, input.targets ? input.targets : input.lines};
-    for (size_t pairs = 0, quoted = 0;;) {
-        span sides[SIDE_COUNT] = {span_of(""), span_of("")};
-        size_t number = 0;
-        dg_status status = input.targets ? read_aligned(readers, sides, &number, error)
-                                         : read_columns(input.lines, sides, &number, error);
-        if (status != DG_OK) return status;
-        if (!number) return check_quoting(input, pairs, quoted, error);
+dg_status visit_pairs(labelled_input input, const blueprint *plan, const settings *flags, pair_visitor *visit,
+                      void *closure, dg_error *error) {
+    line_reader *const files[SIDE_COUNT] = {input.lines, input.targets ? input.targets : input.lines};
+    pair_reader reader;
+    pairs_init(&reader, input.lines, input.targets, pair_options_from(flags, false));
+    dg_status status = DG_OK;
+    for (text_pair pair; status == DG_OK && pairs_next(&reader, &pair);) {
+        const span sides[SIDE_COUNT] = {span_trim(pair.source), span_trim(pair.target)};
         if (!sides[SOURCE_SIDE].length && !sides[TARGET_SIDE].length) continue;
-        if (!pairs && is_header(sides)) continue;
-        for (seq2seq_side side = SOURCE_SIDE; status == DG_OK && side < SIDE_COUNT; side++) {
-            sides[side] = span_trim(sides[side]);
-            status = check_side(readers[side], number, plan, side, sides[side], error);
-        }
-        if (status == DG_OK) status = visit(closure, sides, number, error);
-        if (status != DG_OK) return status;
-        pairs++;
-        quoted += is_quoted(sides[SOURCE_SIDE]) && is_quoted(sides[TARGET_SIDE]);
+        for (seq2seq_side side = SOURCE_SIDE; status == DG_OK && side < SIDE_COUNT; side++)
+            status = check_side(files[side], pair.line, plan, side, sides[side], error);
+        if (status == DG_OK) status = visit(closure, sides, pair.line, error);
     }
+    if (status == DG_OK) status = pairs_status(&reader, error);
+    pairs_release(&reader);
+    return status;
 }
 
 typedef struct {
@@ -178,8 +112,8 @@ dg_status seq2seq_read_corpus(labelled_input input, blueprint *plan, bool traini
         for (int32_t id = 0; id < SEQ2SEQ_RESERVED; id++)
             if (vocabulary_add(&plan->vocabularies[side], span_of(reserved_words[id])) != id)
                 return out_of_memory(error);
-    dg_status status =
-        visit_pairs(input, plan, add_example, &(corpus_builder){plan, training, examples}, error);
+    dg_status status = visit_pairs(input, plan, &plan->config, add_example,
+                                   &(corpus_builder){plan, training, examples}, error);
     for (seq2seq_side side = SOURCE_SIDE; training && status == DG_OK && side < SIDE_COUNT; side++)
         status = drop_rare_words(plan, side, examples, error);
     return status;

@@ -1,5 +1,4 @@
-/* Reading pairs, from `source<TAB>target` lines or from two aligned files, and turning their text into ids.
- */
+/* Checking pairs, and turning their text into ids. */
 #ifndef DYNGRAPH_MODELS_SEQ2SEQ_PAIRS_H
 #define DYNGRAPH_MODELS_SEQ2SEQ_PAIRS_H
 
@@ -10,8 +9,8 @@ enum { MAX_SEQUENCE_TOKENS = 10000 };
 
 /* Neither side is empty or too long. The text lasts for the call. */
 typedef dg_status pair_visitor(void *closure, const span sides[SIDE_COUNT], size_t number, dg_error *error);
-dg_status visit_pairs(labelled_input input, const blueprint *plan, pair_visitor *visit, void *closure,
-                      dg_error *error);
+dg_status visit_pairs(labelled_input input, const blueprint *plan, const settings *flags, pair_visitor *visit,
+                      void *closure, dg_error *error);
 
 bool side_has_characters(const blueprint *plan, seq2seq_side side);
 /* Refuses a text of more than MAX_SEQUENCE_TOKENS. */

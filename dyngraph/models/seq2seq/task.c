@@ -1,6 +1,7 @@
 /* The task's flags, and the rule that fits their defaults to the corpus. */
 #include <math.h>
 
+#include "dyngraph/models/pair_flags.h"
 #include "dyngraph/models/search_flags.h"
 #include "dyngraph/models/seq2seq/queue.h"
 
@@ -17,10 +18,11 @@ static const flag train_flags[] = {
     {"max-vocabulary", FLAG_INTEGER, "N", "30000", 3, 1e6, "most entries on each side"},
     {"length-ratio", FLAG_NUMBER, "R", NULL, 0, 1e4,
      "longest answer for each source token (default: by corpus)"},
+    PAIR_FLAGS,
     {0},
 };
 
-static const flag decode_flags[] = {SEARCH_FLAGS, {0}};
+static const flag decode_flags[] = {SEARCH_FLAGS, PAIR_FLAGS, {0}};
 
 /* The hidden widths are for targets of a small alphabet, and of words. */
 static const struct {

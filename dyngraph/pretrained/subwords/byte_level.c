@@ -95,8 +95,8 @@ static void load_from_two_files(byte_level *state, const char *folder, dg_error 
     find_in_folder(folder, "merges.txt", path);
     line_reader *reader = is_ok(error) ? lines_open(path, error) : NULL;
     for (text_line line; reader && is_ok(error) && lines_next(reader, &line);) {
-        if (!line.raw.length || strncmp(line.raw.start, "#version", strlen("#version")) == 0) continue;
-        if (!add_spaced_merge(state, line.raw, error))
+        if (!line.text.length || strncmp(line.raw.start, "#version", strlen("#version")) == 0) continue;
+        if (!add_spaced_merge(state, span_trim(line.raw), error))
             fail_first(error, DG_ERROR_FORMAT, "%s:%zu: not two pieces that make a third", path, line.number);
     }
     if (reader && is_ok(error)) lines_status(reader, error);

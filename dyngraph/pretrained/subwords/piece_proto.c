@@ -1,11 +1,11 @@
 #include "dyngraph/pretrained/subwords/piece_proto.h"
 
-#include <string.h>
+#include "dyngraph/pretrained/subwords/character_map.h"
 
 /* The numbers of sentencepiece_model.proto, and the wire types of protocol buffers. */
-enum { MODEL_PIECES = 1, MODEL_NORMALISER = 3, NORMALISER_CHARACTER_MAP = 2 };
+enum { MODEL_PIECES = 1, MODEL_NORMALISER = 3, MODEL_DENORMALISER = 5, NORMALISER_CHARACTER_MAP = 2 };
 enum { PIECE_TEXT = 1, PIECE_SCORE = 2, PIECE_TYPE = 3, TYPE_NORMAL = 1, TYPE_UNKNOWN = 2 };
-enum { WIRE_INTEGER = 0, WIRE_BYTES = 2, WIRE_FLOAT = 5 };
+enum { WIRE_INTEGER = 0, WIRE_DOUBLE = 1, WIRE_BYTES = 2, WIRE_FLOAT = 5 };
 
 static bool put_integer(char_array *bytes, size_t value) {
     for (; value >= 0x80; value >>= 7)
@@ -85,4 +85,59 @@ void write_piece_proto(const config *tokenizer_json, char_array *bytes) {
                      tokenizer_json->error);
     array_free(&map);
     array_free(&normaliser);
+}
+
+static bool take_integer(span *rest, uint64_t *value) {
+    *value = 0;
+    for (int shift = 0; shift < 64 && rest->length; shift += 7) {
+        unsigned char byte = (unsigned char)*rest->start;
+        *rest = (span){rest->start + 1, rest->length - 1};
+        *value |= (uint64_t)(byte & 0x7F) << shift;
+        if (byte < 0x80) return true;
+    }
+    return false;
+}
+
+/* `content` is empty unless the field holds bytes. */
+static bool take_field(span *rest, uint64_t *field, span *content) {
+    uint64_t tag = 0, length = 0;
+    if (!take_integer(rest, &tag) || tag > UINT32_MAX) return false;
+    *field = tag >> 3;
+    *content = (span){0};
+    switch (tag & 7) {
+    case WIRE_INTEGER: return take_integer(rest, &length);
+    case WIRE_DOUBLE: length = sizeof(double); break;
+    case WIRE_FLOAT: length = sizeof(float); break;
+    case WIRE_BYTES:
+        if (!take_integer(rest, &length)) return false;
+        *content = (span){rest->start, length};
+        break;
+    default: return false;
+    }
+    if (length > rest->length) return false;
+    *rest = (span){rest->start + length, rest->length - length};
+    return true;
+}
+
+static dg_status check_normaliser(span rest) {
+    dg_status status = DG_OK;
+    uint64_t field;
+    for (span content; status == DG_OK && rest.length;) {
+        if (!take_field(&rest, &field, &content)) return DG_ERROR_FORMAT;
+        if (field == NORMALISER_CHARACTER_MAP) status = check_character_map(content);
+    }
+    return status;
+}
+
+dg_status check_piece_proto(span bytes, const char *path, dg_error *error) {
+    dg_status status = DG_OK;
+    uint64_t field;
+    for (span content; status == DG_OK && bytes.length;) {
+        if (!take_field(&bytes, &field, &content))
+            status = DG_ERROR_FORMAT;
+        else if (field == MODEL_NORMALISER || field == MODEL_DENORMALISER)
+            status = check_normaliser(content);
+    }
+    if (status != DG_ERROR_FORMAT) return status == DG_OK ? DG_OK : out_of_memory(error);
+    return dg_error_set(error, status, "%s is not a readable SentencePiece model: it is damaged", path);
 }

@@ -22,10 +22,11 @@ bool is_utf8(const std::string &text) {
     return true;
 }
 
-template <typename Loader>
-piece_model *load(const char *path, dg_error *error, Loader fill) try {
+} // namespace
+
+piece_model *piece_model_parse(const char *bytes, size_t length, const char *path, dg_error *error) try {
     auto model = std::make_unique<piece_model>();
-    bool valid = fill(model->processor).ok();
+    bool valid = model->processor.LoadFromSerializedProto({bytes, length}).ok();
     for (int id = 0; valid && id < model->processor.GetPieceSize(); id++)
         valid = is_utf8(model->processor.IdToPiece(id));
     if (valid) return model.release();
@@ -34,18 +35,6 @@ piece_model *load(const char *path, dg_error *error, Loader fill) try {
 } catch (const std::exception &cause) {
     dg_error_set(error, DG_ERROR_MEMORY, "cannot load %s: %s", path, cause.what());
     return nullptr;
-}
-
-} // namespace
-
-piece_model *piece_model_open(const char *path, dg_error *error) {
-    return load(path, error, [&](auto &processor) { return processor.Load(path); });
-}
-
-piece_model *piece_model_parse(const char *bytes, size_t length, const char *path, dg_error *error) {
-    return load(path, error, [&](auto &processor) {
-        return processor.LoadFromSerializedProto({bytes, length});
-    });
 }
 
 void piece_model_free(piece_model *model) {

@@ -11,8 +11,7 @@ DG_BEGIN_DECLARATIONS
 
 typedef struct piece_model piece_model;
 
-/* From a file; from the same bytes in memory, which `path` names in messages. */
-piece_model *piece_model_open(const char *path, dg_error *error);
+/* From the bytes of a file, which `path` names in messages. They must have passed check_piece_proto. */
 piece_model *piece_model_parse(const char *bytes, size_t length, const char *path, dg_error *error);
 /* Accepts NULL. */
 void piece_model_free(piece_model *model);

@@ -3,6 +3,7 @@
 #include "dyngraph/pretrained/subwords/piece_proto.h"
 #include "dyngraph/pretrained/subwords/scheme.h"
 #include "dyngraph/pretrained/subwords/sentencepiece.h"
+#include "dyngraph/text/text_file.h"
 
 enum { T5_SENTINELS = 100 };
 
@@ -25,11 +26,21 @@ static void release(void *opaque) {
     vocabulary_free(&state->pieces);
 }
 
+/* Frees the bytes. */
+static piece_model *parse_model(char_array *bytes, const char *path, dg_error *error) {
+    bool sound = is_ok(error) && check_piece_proto((span){bytes->items, bytes->count}, path, error) == DG_OK;
+    piece_model *model = sound ? piece_model_parse(bytes->items, bytes->count, path, error) : NULL;
+    array_free(bytes);
+    return model;
+}
+
 static piece_model *open_model(const tokeniser_files *files, const char *name, const char *wanted) {
     char path[PATH_MAX];
     if (!find_in_folder(files->folder, name, path))
         fail_first(files->error, DG_ERROR_IO, "%s has no %s", files->folder, wanted);
-    return is_ok(files->error) ? piece_model_open(path, files->error) : NULL;
+    char_array bytes = {0};
+    if (is_ok(files->error)) text_file_read_whole(path, MAX_FOLDER_FILE_BYTES, &bytes, files->error);
+    return parse_model(&bytes, path, files->error);
 }
 
 /* The spaces within the first `dropped` bytes are left out. */
@@ -49,10 +60,7 @@ static bool spell_spaces(span pieces, size_t dropped, char_array *text) {
 static piece_model *convert_model(const config *file) {
     char_array bytes = {0};
     write_piece_proto(file, &bytes);
-    piece_model *model =
-        is_ok(file->error) ? piece_model_parse(bytes.items, bytes.count, file->path, file->error) : NULL;
-    array_free(&bytes);
-    return model;
+    return parse_model(&bytes, file->path, file->error);
 }
 
 static int32_t add_t5_special(subwords *words, const tokeniser_files *files, const char *key,
