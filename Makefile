@@ -107,7 +107,7 @@ suites_matching = $(foreach suite,$(SUITES),\
 CHOSEN_SUITES = $(filter-out $(call suites_matching,$(EXCEPT)),$(if $(ONLY),$(call suites_matching,$(ONLY)),$(SUITES)))
 
 include dyngraph/packaging/install.mk
-include cuda/cuda.mk tests/cuda/cuda.mk tests/conformance/conformance.mk tests/fuzz/fuzz.mk
+include cuda/cuda.mk tests/cuda/cuda.mk tests/conformance/conformance.mk tests/faults/faults.mk tests/fuzz/fuzz.mk
 include bindings/python/python.mk
 
 # The second expansion sees the suites that later lines add. Scripts may use anything that `all` builds.

@@ -33,7 +33,7 @@ dg_arena *dg_arena_new(const dg_arena_options *options, dg_refusal *refusal) {
     dg_arena *arena = chosen.buffer ? new_in_buffer(chosen.buffer, chosen.buffer_bytes) : new_on_heap();
     if (!arena || pthread_mutex_init(&arena->lock, NULL) != 0) {
         if (!chosen.buffer) free(arena);
-        dg_refuse(refusal, "there is no room for the %zu bytes of an arena", sizeof *arena);
+        dg_refuse(refusal, "there is no memory for the %zu bytes that a context needs", sizeof *arena);
         return NULL;
     }
     arena->fill_cleared = chosen.fill_cleared;

@@ -2,7 +2,9 @@
  */
 #include <cblas.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include "dyngraph/cli/command.h"
 
@@ -40,7 +42,16 @@ static dg_status dispatch(char *const *words, dg_error *error) {
     return DG_OK;
 }
 
+/* The next file opened would take a closed stream's number, and its traffic. Using these fails, as it should.
+ */
+static void reserve_standard_descriptors(void) {
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            (void)open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int count, char **words) {
+    reserve_standard_descriptors();
     if (count < 2) {
         print_overview(stderr, verbs);
         return EXIT_USAGE;

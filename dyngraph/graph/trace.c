@@ -62,7 +62,8 @@ static dg_status too_large(const char *path, dg_error *error) {
 }
 
 static dg_status unreadable(const char *path, dg_error *error) {
-    return dg_error_set(error, DG_ERROR_IO, "cannot read %s: %s", path, strerror(errno));
+    return dg_error_set(error, errno == ENOMEM ? DG_ERROR_MEMORY : DG_ERROR_IO, "cannot read %s: %s", path,
+                        strerror(errno));
 }
 
 /* The file may be a pipe. The caller frees `*bytes` whatever happens. */

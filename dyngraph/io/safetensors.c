@@ -100,10 +100,11 @@ static bool parse_shape(const json_t *dims, dg_shape *shape) {
 
 /* What is wrong with the entry, or NULL. */
 static const char *parse_tensor(json_t *entry, uint64_t data_start, dg_stored_tensor *tensor) {
-    const char *type;
-    json_t *dims;
+    const char *type = json_string_value(json_object_get(entry, "dtype"));
+    json_t *dims = json_object_get(entry, "shape"), *offsets = json_object_get(entry, "data_offsets");
     json_int_t begin, end;
-    if (json_unpack(entry, "{sssos[II!]}", "dtype", &type, "shape", &dims, "data_offsets", &begin, &end) != 0)
+    /* Unpacking an object allocates, and so could fail for another reason. */
+    if (!type || !dims || json_unpack(offsets, "[II!]", &begin, &end) != 0)
         return "lacks a dtype, a shape or two data_offsets";
     if (!(tensor->type = find_type(type))) return "has a dtype that is not supported";
     json_int_t bytes = (json_int_t)tensor->type->bytes;

@@ -22,7 +22,8 @@ DEVICE_SUITES = $(call suites_in,tests/cuda/suites/test_* \
 	$(shell grep -l -e support/fixture.h -e search/toy.h $(TEST_SOURCES)))
 chosen = $(if $(ONLY),$(foreach suite,$(1),\
 	$(if $(strip $(foreach word,$(ONLY),$(findstring $(word),$(suite:$(BUILD)/%=%)))),$(suite))),$(1))
-STANDIN_SUITES := $(strip $(call chosen,$(call suites_in,tests/cuda/standin/test_*) $(DEVICE_SUITES)))
+STANDIN_SUITES := $(strip $(call chosen,$(call suites_in,tests/cuda/standin/test_* tests/faults/test_library.c tests/faults/test_command.c) \
+	$(DEVICE_SUITES)))
 
 $(BUILD)/tests/cuda/test_plugin: | $(BUILD)/dyngraph
 tests/cuda/standin/test_mutants.sh: | $(call suites_in,tests/cuda/suites/test_*.c)

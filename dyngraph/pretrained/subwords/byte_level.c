@@ -119,6 +119,7 @@ static void load_byte_level(subwords *words, const tokeniser_files *files) {
     PCRE2_SIZE offset;
     state->word_pattern = pcre2_compile((PCRE2_SPTR)WORD_PATTERN, PCRE2_ZERO_TERMINATED,
                                         PCRE2_UTF | PCRE2_ANCHORED, &code, &offset, NULL);
+    check_memory(state->word_pattern || code != PCRE2_ERROR_HEAP_FAILED, files->error);
     if (!state->word_pattern)
         fail_first(files->error, DG_ERROR_FORMAT, "PCRE2 cannot compile the tokeniser's pattern: error %d",
                    code);

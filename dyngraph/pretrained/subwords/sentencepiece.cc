@@ -32,8 +32,8 @@ piece_model *piece_model_parse(const char *bytes, size_t length, const char *pat
     if (valid) return model.release();
     dg_error_set(error, DG_ERROR_FORMAT, "%s is not a readable SentencePiece model", path);
     return nullptr;
-} catch (const std::exception &cause) {
-    dg_error_set(error, DG_ERROR_MEMORY, "cannot load %s: %s", path, cause.what());
+} catch (const std::exception &) {
+    dg_error_set(error, DG_ERROR_MEMORY, "cannot load %s: out of memory", path);
     return nullptr;
 }
 

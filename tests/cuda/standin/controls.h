@@ -24,6 +24,8 @@ typedef struct {
     size_t capacity;         /* Of device memory. */
     /* If positive, counts down with each call that can fail, and the call that takes it to 0 fails. */
     int64_t fail_in;
+    /* If not NULL, asked at each call that can fail. */
+    bool (*call_fails)(bool allocates);
 } standin_controls;
 
 #endif

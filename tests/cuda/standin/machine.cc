@@ -4,7 +4,7 @@
 #include <cstdarg>
 #include <cstdio>
 
-standin_controls standin_controls_entry = {{}, 0, 0, true, 2, 90, size_t(2) << 30, 0};
+standin_controls standin_controls_entry = {{}, 0, 0, true, 2, 90, size_t(2) << 30, 0, nullptr};
 
 namespace standin {
 
@@ -16,6 +16,8 @@ static thread_local int selected;
 Call::Call(Kind kind, cudaError_t injected) : guard(lock) {
     status = fault;
     if (kind == MAY_FAIL && controls.fail_in > 0 && --controls.fail_in == 0) status = injected;
+    if (kind == MAY_FAIL && controls.call_fails && controls.call_fails(injected == cudaErrorMemoryAllocation))
+        status = injected;
     if (status != cudaSuccess) fail(status);
 }
 

@@ -1,0 +1,123 @@
+/* Every task and verb of the command, under each kind of fault. */
+#include <string.h>
+
+#include "tests/cli/run.h"
+#include "tests/faults/rig/command.h"
+#include "tests/pretrained/tiny_models.h"
+
+#define WORD(id, form, tag, head, relation)                                                                  \
+#id "\t" form "\t_\t" tag "\t_\t_\t" #head "\t" relation "\t_\t_\n"
+#define ENCODER "--hidden 2 --layers 1 --char-embedding 2 --char-hidden 2 --perceptron 2"
+
+static const struct {
+    const char *name, *flags, *corpus, *input;
+} tasks[] = {
+    {"seq2seq", "--hidden 2 --source-chars", "source\ttarget\nab\tB A\ncafe\xCC\x81\tE C\n", "ab\n\nbac\n"},
+    {"tagger", ENCODER " --crf", "we|P can|V\nthe|D can|N\n", "we can\n\nthe tin\n"},
+    {"parser", ENCODER, "# text = we go\n" WORD(1, "we", "P", 2, "nsubj") WORD(2, "go", "V", 0, "root") "\n",
+     WORD(1, "we", "_", _, "_") WORD(2, "went", "_", _, "_") "\n" WORD(1, "go", "_", _, "_") "\n"},
+    {"tree", "--hidden 2", "(- (0 not) (+ good))\n(+ good)\n", "(_ (_ not) (_ bad))\n(_ good)\n"},
+    {"lm", "--hidden 2", "we can\nwe go on\n", "we\n\n"},
+    {"classifier", "--filters 2", "text,label\ngood,up\n\"not, good\",down\n", "not good\nfine\n"},
+};
+enum { TASK_COUNT = sizeof tasks / sizeof *tasks };
+
+static const fault faults[] = {{NO_MEMORY, false}, {NO_MEMORY, true},      {FILE_ERROR, false},
+                               {FILE_ERROR, true}, {SHORT_TRANSFER, true}, {INTERRUPTED_CALL, true}};
+enum { FAULT_COUNT = sizeof faults / sizeof *faults };
+
+static fault current;
+static sweep_counts total;
+
+#define SWEEP(product, ...)                                                                                  \
+    do {                                                                                                     \
+        char line[512];                                                                                      \
+        (void)snprintf(line, sizeof line, __VA_ARGS__);                                                      \
+        add_up(sweep_command(&(command){line, {product}}, current));                                         \
+    } while (0)
+
+static void add_up(sweep_counts counts) {
+    ck_assert_int_gt(counts.chances, 0);
+    total.injections += counts.injections;
+    total.errors += counts.errors;
+}
+
+/* Short and interrupted calls are to be made again, and most other faults to be reported. */
+static void assert_injected(long allocations, long calls) {
+    ck_assert_int_ge(total.injections, current.kind == NO_MEMORY ? allocations : calls);
+    if (current.kind == NO_MEMORY || current.kind == FILE_ERROR)
+        ck_assert_int_gt(total.errors, total.injections / 2);
+    else
+        ck_assert_int_eq(total.errors, 0);
+}
+
+static void write_corpora(void) {
+    for (size_t i = 0; i < TASK_COUNT; i++) {
+        char path[32];
+        (void)snprintf(path, sizeof path, "%s.txt", tasks[i].name);
+        write_text(path, tasks[i].corpus);
+        (void)snprintf(path, sizeof path, "%s.in", tasks[i].name);
+        write_text(path, tasks[i].input);
+        run_ok("t=%s; dyngraph train $t --train $t.txt --out $t.model --epochs 1 --embedding 2 %s",
+               tasks[i].name, tasks[i].flags);
+    }
+    write_text("vectors", "2 2\nwe 0.25 -0.5\ngood 1 1\n");
+    write_text("text", "the cat\n\ncaf\xC3\xA9 sat\n");
+    write_text("pairs", "the cat\tsat\n");
+    run_ok("gzip -k vectors && iconv -f utf-8 -t utf-16 lm.txt | gzip > lm.gz && "
+           "dyngraph convert lm.model lm.dynet && dyngraph convert lm.dynet lm.converted");
+}
+
+START_TEST(each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault) {
+    current = faults[_i];
+    const char *device = tested_device();
+    for (size_t i = 0; i < TASK_COUNT; i++) {
+        const char *name = tasks[i].name;
+        SWEEP("new", "train %s --train %s.txt --dev %s.txt --out new --epochs 2 --embedding 2 %s --device %s",
+              name, name, name, tasks[i].flags, device);
+        SWEEP(NULL, "decode %s.model %s.in --jsonl --device %s", name, name, device);
+        SWEEP(NULL, "eval %s.model %s.txt --device %s", name, name, device);
+    }
+    assert_injected(500, 10);
+}
+END_TEST
+
+START_TEST(so_do_the_other_verbs_formats_and_outputs) {
+    current = faults[_i];
+    SWEEP("new", "train lm --train lm.gz --embeddings vectors.gz --out new --epochs 1 --hidden 2");
+    SWEEP(NULL, "decode lm.model lm.in --max-length 3 --stats stats --pools --profile --profile-trace "
+                "profile --trace trace");
+    SWEEP(NULL, "decode lm.model lm.in --max-length 3 --sample --nbest 2");
+    SWEEP(NULL, "decode seq2seq.model seq2seq.in --memory 64K");
+    SWEEP(NULL, "decode tagger.model tagger.in");
+    SWEEP(NULL, "decode tree.model tree.in");
+    SWEEP(NULL, "decode classifier.model classifier.in");
+    SWEEP(NULL, "eval seq2seq.model lm.txt lm.txt");
+    SWEEP(NULL, "info lm.model");
+    SWEEP("new", "convert lm.model new");
+    SWEEP("new", "convert lm.dynet new");
+    SWEEP("new", "convert lm.converted new");
+    assert_injected(300, 10);
+}
+END_TEST
+
+START_TEST(so_does_each_kind_of_pretrained_folder) {
+    current = faults[_i];
+    for (size_t i = 0; i < TINY_MODEL_COUNT; i++)
+        SWEEP(NULL, "decode %s text --beam 2 --max-length 6 --device %s", tiny_models[i], tested_device());
+    SWEEP(NULL, "score t5 pairs --device %s", tested_device());
+    SWEEP(NULL, "info bart");
+    assert_injected(300, 5);
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    prefer_scratch_in_memory();
+    use_tiny_models(tests);
+    tcase_add_unchecked_fixture(tests, write_corpora, NULL);
+    tcase_add_loop_test(tests, each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault, 0,
+                        FAULT_COUNT);
+    tcase_add_loop_test(tests, so_do_the_other_verbs_formats_and_outputs, 0, FAULT_COUNT);
+    tcase_add_loop_test(tests, so_does_each_kind_of_pretrained_folder, 0, FAULT_COUNT);
+    return "faults/command";
+}

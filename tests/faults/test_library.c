@@ -1,0 +1,91 @@
+/* Building, training, saving, loading and decoding through the library, under every fault and budget. */
+#include "tests/faults/rig/stories.h"
+#include "tests/support/scratch.h"
+
+static const story *const stories[] = {&training_story,   &layers_story,    &search_story, &model_file_story,
+                                       &checkpoint_story, &text_file_story, &trace_story};
+enum { STORY_COUNT = sizeof stories / sizeof *stories, WITHOUT_FILES = 3 };
+
+static void write_vectors(void) {
+    write_text("vectors", "2 4\nb 1 2 3 4\nd 5 6 7 8\n");
+}
+
+static const struct {
+    bool lasting;
+    reaction after;
+} ways[] = {{false, RETRY}, {true, RETRY}, {true, ABANDON}};
+enum { WAY_COUNT = sizeof ways / sizeof *ways };
+
+static void sweep_story_and_way(int index, fault_kind kind, long least) {
+    int way = index % WAY_COUNT;
+    sweep_counts counts =
+        sweep_story(stories[index / WAY_COUNT], NULL, (fault){kind, ways[way].lasting}, ways[way].after);
+    ck_assert_int_ge(counts.injections, least);
+    ck_assert_int_ge(counts.errors, ways[way].lasting ? least : 1);
+}
+
+START_TEST(any_allocation_may_fail) {
+    sweep_story_and_way(_i, NO_MEMORY, 15);
+}
+END_TEST
+
+START_TEST(any_allocation_may_fail_under_every_strategy) {
+    dg_context *context = dg_context_new(DG_CONTEXT_OPTIONS(.device = tested_device()), NULL);
+    for (size_t i = 1; dg_pool_strategy_name(context, i); i++) {
+        sweep_counts counts =
+            sweep_story(stories[_i], dg_pool_strategy_name(context, i), (fault){NO_MEMORY, true}, RETRY);
+        ck_assert_int_ge(counts.errors, 1);
+    }
+    dg_context_free(context);
+}
+END_TEST
+
+START_TEST(any_call_on_a_file_may_fail) {
+    sweep_story_and_way(_i, FILE_ERROR, 4);
+}
+END_TEST
+
+START_TEST(short_and_interrupted_calls_are_made_again) {
+    for (fault_kind kind = SHORT_TRANSFER; kind <= INTERRUPTED_CALL; kind++) {
+        sweep_counts counts = sweep_story(stories[_i], NULL, (fault){kind, true}, ABANDON);
+        ck_assert_int_gt(counts.injections, 0);
+        ck_assert_int_eq(counts.errors, 0);
+    }
+}
+END_TEST
+
+/* An update that the device fails may have moved some weights, so nothing is retried. */
+START_TEST(any_call_on_the_device_may_fail) {
+    ck_assert_int_ge(sweep_story(stories[_i], NULL, (fault){DEVICE_ERROR, false}, ABANDON).errors, 4);
+}
+END_TEST
+
+START_TEST(every_budget_gives_the_answer_or_a_refusal) {
+    ck_assert_int_ge(sweep_budgets(stories[_i], NULL, by_effort(2048, 256, 8)), 5);
+    if (_i < WITHOUT_FILES)
+        ck_assert_int_ge(sweep_budgets(stories[_i], "malloc", by_effort(4096, 512, 8)), 5);
+}
+END_TEST
+
+START_TEST(so_does_every_buffer_with_nothing_allocated) {
+    ck_assert_int_ge(sweep_buffers(stories[_i], by_effort(4096, 256, 8)), 5);
+}
+END_TEST
+
+const char *add_tests(TCase *tests) {
+    prefer_scratch_in_memory();
+    use_scratch_folder(tests);
+    tcase_add_unchecked_fixture(tests, write_vectors, NULL);
+    tcase_add_loop_test(tests, any_allocation_may_fail, 0, STORY_COUNT * WAY_COUNT);
+    tcase_add_loop_test(tests, any_allocation_may_fail_under_every_strategy, 0, WITHOUT_FILES);
+    tcase_add_loop_test(tests, every_budget_gives_the_answer_or_a_refusal, 0, STORY_COUNT);
+    if (testing_the_cpu()) {
+        tcase_add_loop_test(tests, any_call_on_a_file_may_fail, WITHOUT_FILES * WAY_COUNT,
+                            STORY_COUNT * WAY_COUNT);
+        tcase_add_loop_test(tests, short_and_interrupted_calls_are_made_again, WITHOUT_FILES, STORY_COUNT);
+        tcase_add_loop_test(tests, so_does_every_buffer_with_nothing_allocated, 0, WITHOUT_FILES);
+    } else {
+        tcase_add_loop_test(tests, any_call_on_the_device_may_fail, 0, STORY_COUNT);
+    }
+    return "faults/library";
+}
