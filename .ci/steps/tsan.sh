@@ -5,4 +5,4 @@ suites=$(grep -lE 'pthread_create|[.-]threads\b' tests/*/test_*.c | sed 's/\.c$/
 wrapper=
 if setarch -R true 2>/dev/null; then wrapper='setarch -R'; fi
 DYNGRAPH_TEST_QUICK=1 make test BUILD="$BUILD/tsan" SANITIZE=thread CFLAGS='-O1 -g1' VECTOR_FLAGS='-O1 -g1' \
-    ONLY="$suites" TEST_WRAPPER="$wrapper"
+    ONLY="$suites" EXCEPT=tests/faults/ TEST_WRAPPER="$wrapper"

@@ -98,7 +98,11 @@ static bool add_record(dg_dynet_reader *in, dg_model *model) {
         shape.dims[0] = in->shape.dims[shape.rank - 1];
     }
     if (!(in->table ? dg_model_add_table : dg_model_add)(model, without_root(in->name), shape, DG_ZEROS))
-        return dg_dynet_reject(in, model->error.status == DG_ERROR_MEMORY ? DG_ERROR_MEMORY : DG_ERROR_FORMAT,
+        return dg_dynet_reject(in,
+                               model->error.status == DG_ERROR_MEMORY ||
+                                       model->error.status == DG_ERROR_DEVICE
+                                   ? model->error.status
+                                   : DG_ERROR_FORMAT,
                                "cannot be added: %s", model->error.message);
     dg_dynet_item item = dg_dynet_item_at(model, model->count - 1);
     return dg_dynet_read_values(in, &item);

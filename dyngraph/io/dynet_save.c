@@ -84,7 +84,7 @@ static void write_items(writer *out, const dg_model *model) {
     }
     dg_numbers_end(previous);
     flush(out);
-    if (!out->offset)
+    if (!out->offset && dg_queue_ok(queue))
         dg_queue_fail(queue, DG_ERROR_ARGUMENT, "cannot write %s: the model has no parameter under \"%s\"",
                       out->path, collection ? collection : "/");
 }

@@ -138,8 +138,9 @@ dg_status network_load(network *net, dg_context *context, const char *path, dg_e
     if (status == DG_OK)
         status = dg_model_file_load(file, net->model, error);
     else
-        status = dg_error_set(error, status == DG_ERROR_MEMORY ? status : DG_ERROR_FORMAT,
-                              "cannot load %s: %s", path, cause.message);
+        status = dg_error_set(
+            error, status == DG_ERROR_MEMORY || status == DG_ERROR_DEVICE ? status : DG_ERROR_FORMAT,
+            "cannot load %s: %s", path, cause.message);
     dg_model_file_free(file);
     return status;
 }

@@ -199,10 +199,10 @@ dg_status labelled_read(line_reader *lines, labelled_options options, labelled_v
         status = (in.table.delimiter ? read_row : read_line)(&in, &item, &present, error);
         if (status == DG_OK && present && options.needs_labels && !item.label.length)
             status = lines_fail(lines, item.line, error, "the label is empty");
-        if (status == DG_OK && present) status = visit(user, &item, error);
+        if (status == DG_OK && present && !rows->lacks_memory) status = visit(user, &item, error);
         rows_drop(rows, rows->line_count);
     }
-    if (status == DG_OK) status = rows_status(rows, error);
+    if (status == DG_OK || rows_were_cut(rows)) status = rows_status(rows, error);
     table_release(&in.table);
     return status;
 }

@@ -19,7 +19,8 @@ void pairs_release(pair_reader *reader) {
 }
 
 dg_status pairs_status(const pair_reader *reader, dg_error *error) {
-    if (reader->error.status == DG_OK) return rows_status(&reader->table.rows, error);
+    if (reader->error.status == DG_OK || rows_were_cut(&reader->table.rows))
+        return rows_status(&reader->table.rows, error);
     if (error) *error = reader->error;
     return reader->error.status;
 }

@@ -28,6 +28,11 @@ static bool copy_line(char_array *copy, const text_line *line) {
     return stored;
 }
 
+bool rows_were_cut(const row_reader *rows) {
+    dg_status status = rows_status(rows, NULL);
+    return status == DG_ERROR_MEMORY || status == DG_ERROR_IO;
+}
+
 const char *rows_peek(row_reader *rows, size_t index) {
     for (text_line line; index >= rows_held(rows);) {
         if (rows->lacks_memory || !lines_next(rows->lines, &line)) return NULL;

@@ -33,6 +33,8 @@ typedef struct {
 void rows_release(row_reader *rows);
 /* DG_OK, or why the lines ended early. */
 dg_status rows_status(const row_reader *rows, dg_error *error);
+/* Whether memory or a read has failed. That outranks a mistake found since, in rows that may be cut short. */
+bool rows_were_cut(const row_reader *rows);
 
 /* The line `index` places ahead, until it is dropped; NULL if there is none. */
 const char *rows_peek(row_reader *rows, size_t index);

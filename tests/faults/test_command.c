@@ -12,7 +12,7 @@
 static const struct {
     const char *name, *flags, *corpus, *input;
 } tasks[] = {
-    {"seq2seq", "--hidden 2 --source-chars", "source\ttarget\nab\tB A\ncafe\xCC\x81\tE C\n", "ab\n\nbac\n"},
+    {"seq2seq", "--hidden 2 --source-chars", "source,target\nab,\"B A\"\ncafe\xCC\x81,E C\n", "ab\n\nbac\n"},
     {"tagger", ENCODER " --crf", "we|P can|V\nthe|D can|N\n", "we can\n\nthe tin\n"},
     {"parser", ENCODER, "# text = we go\n" WORD(1, "we", "P", 2, "nsubj") WORD(2, "go", "V", 0, "root") "\n",
      WORD(1, "we", "_", _, "_") WORD(2, "went", "_", _, "_") "\n" WORD(1, "go", "_", _, "_") "\n"},
@@ -73,10 +73,12 @@ START_TEST(each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault) {
     const char *device = tested_device();
     for (size_t i = 0; i < TASK_COUNT; i++) {
         const char *name = tasks[i].name;
-        SWEEP("new", "train %s --train %s.txt --dev %s.txt --out new --epochs 2 --embedding 2 %s --device %s",
+        SWEEP("new",
+              "train %s --train %s.txt --dev %s.txt --out new --epochs 2 --embedding 2 %s --threads 1 "
+              "--device %s",
               name, name, name, tasks[i].flags, device);
-        SWEEP(NULL, "decode %s.model %s.in --jsonl --device %s", name, name, device);
-        SWEEP(NULL, "eval %s.model %s.txt --device %s", name, name, device);
+        SWEEP(NULL, "decode %s.model %s.in --jsonl --threads 1 --device %s", name, name, device);
+        SWEEP(NULL, "eval %s.model %s.txt --threads 1 --device %s", name, name, device);
     }
     assert_injected(500, 10);
 }
@@ -84,15 +86,19 @@ END_TEST
 
 START_TEST(so_do_the_other_verbs_formats_and_outputs) {
     current = faults[_i];
-    SWEEP("new", "train lm --train lm.gz --embeddings vectors.gz --out new --epochs 1 --hidden 2");
+    SWEEP("new",
+          "train lm --train lm.gz --embeddings vectors.gz --out new --epochs 1 --hidden 2 --threads 1");
     SWEEP(NULL, "decode lm.model lm.in --max-length 3 --stats stats --pools --profile --profile-trace "
-                "profile --trace trace");
-    SWEEP(NULL, "decode lm.model lm.in --max-length 3 --sample --nbest 2");
-    SWEEP(NULL, "decode seq2seq.model seq2seq.in --memory 64K");
-    SWEEP(NULL, "decode tagger.model tagger.in");
-    SWEEP(NULL, "decode tree.model tree.in");
-    SWEEP(NULL, "decode classifier.model classifier.in");
-    SWEEP(NULL, "eval seq2seq.model lm.txt lm.txt");
+                "profile --trace trace --threads 1");
+    SWEEP(NULL, "decode lm.model lm.in --max-length 3 --sample --nbest 2 --threads 1");
+    SWEEP(NULL, "decode seq2seq.model seq2seq.in --memory 64K --threads 1");
+    SWEEP(NULL, "decode tagger.model tagger.in --threads 1");
+    SWEEP(NULL, "decode tree.model tree.in --threads 1");
+    SWEEP(NULL, "decode classifier.model classifier.in --threads 1");
+    SWEEP(NULL, "eval seq2seq.model lm.txt lm.txt --threads 1");
+    SWEEP("new",
+          "train lm --train lm.txt --dev lm.txt --out new --epochs 1 --hidden 2 --embedding 2 --threads 2");
+    SWEEP(NULL, "decode seq2seq.model seq2seq.in --threads 2");
     SWEEP(NULL, "info lm.model");
     SWEEP("new", "convert lm.model new");
     SWEEP("new", "convert lm.dynet new");
@@ -104,8 +110,9 @@ END_TEST
 START_TEST(so_does_each_kind_of_pretrained_folder) {
     current = faults[_i];
     for (size_t i = 0; i < TINY_MODEL_COUNT; i++)
-        SWEEP(NULL, "decode %s text --beam 2 --max-length 6 --device %s", tiny_models[i], tested_device());
-    SWEEP(NULL, "score t5 pairs --device %s", tested_device());
+        SWEEP(NULL, "decode %s text --beam 2 --max-length 6 --threads 1 --device %s", tiny_models[i],
+              tested_device());
+    SWEEP(NULL, "score t5 pairs --threads 1 --device %s", tested_device());
     SWEEP(NULL, "info bart");
     assert_injected(300, 5);
 }

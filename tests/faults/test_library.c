@@ -2,9 +2,9 @@
 #include "tests/faults/rig/stories.h"
 #include "tests/support/scratch.h"
 
-static const story *const stories[] = {&training_story,   &layers_story,    &search_story, &model_file_story,
-                                       &checkpoint_story, &text_file_story, &trace_story};
-enum { STORY_COUNT = sizeof stories / sizeof *stories, WITHOUT_FILES = 3 };
+static const story *const stories[] = {&training_story,   &layers_story,     &search_story,    &team_story,
+                                       &model_file_story, &checkpoint_story, &text_file_story, &trace_story};
+enum { STORY_COUNT = sizeof stories / sizeof *stories, ON_ONE_THREAD = 3, WITHOUT_FILES = 4 };
 
 static void write_vectors(void) {
     write_text("vectors", "2 4\nb 1 2 3 4\nd 5 6 7 8\n");
@@ -40,6 +40,14 @@ START_TEST(any_allocation_may_fail_under_every_strategy) {
 }
 END_TEST
 
+START_TEST(any_thread_may_fail_to_start) {
+    sweep_counts counts =
+        sweep_story(&team_story, NULL, (fault){NO_THREAD, ways[_i].lasting}, ways[_i].after);
+    ck_assert_int_eq(counts.chances, 2);
+    ck_assert_int_eq(counts.errors, by_effort(1, 2, 2));
+}
+END_TEST
+
 START_TEST(any_call_on_a_file_may_fail) {
     sweep_story_and_way(_i, FILE_ERROR, 4);
 }
@@ -62,7 +70,7 @@ END_TEST
 
 START_TEST(every_budget_gives_the_answer_or_a_refusal) {
     ck_assert_int_ge(sweep_budgets(stories[_i], NULL, by_effort(2048, 256, 8)), 5);
-    if (_i < WITHOUT_FILES)
+    if (_i < ON_ONE_THREAD)
         ck_assert_int_ge(sweep_budgets(stories[_i], "malloc", by_effort(4096, 512, 8)), 5);
 }
 END_TEST
@@ -77,13 +85,14 @@ const char *add_tests(TCase *tests) {
     use_scratch_folder(tests);
     tcase_add_unchecked_fixture(tests, write_vectors, NULL);
     tcase_add_loop_test(tests, any_allocation_may_fail, 0, STORY_COUNT * WAY_COUNT);
-    tcase_add_loop_test(tests, any_allocation_may_fail_under_every_strategy, 0, WITHOUT_FILES);
+    tcase_add_loop_test(tests, any_allocation_may_fail_under_every_strategy, 0, ON_ONE_THREAD);
     tcase_add_loop_test(tests, every_budget_gives_the_answer_or_a_refusal, 0, STORY_COUNT);
     if (testing_the_cpu()) {
+        tcase_add_loop_test(tests, any_thread_may_fail_to_start, 0, WAY_COUNT);
         tcase_add_loop_test(tests, any_call_on_a_file_may_fail, WITHOUT_FILES * WAY_COUNT,
                             STORY_COUNT * WAY_COUNT);
         tcase_add_loop_test(tests, short_and_interrupted_calls_are_made_again, WITHOUT_FILES, STORY_COUNT);
-        tcase_add_loop_test(tests, so_does_every_buffer_with_nothing_allocated, 0, WITHOUT_FILES);
+        tcase_add_loop_test(tests, so_does_every_buffer_with_nothing_allocated, 0, ON_ONE_THREAD);
     } else {
         tcase_add_loop_test(tests, any_call_on_the_device_may_fail, 0, STORY_COUNT);
     }

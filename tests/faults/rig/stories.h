@@ -3,7 +3,7 @@
 
 #include "tests/faults/rig/story.h"
 
-extern const story training_story, layers_story, search_story, model_file_story, checkpoint_story,
+extern const story training_story, layers_story, search_story, team_story, model_file_story, checkpoint_story,
     text_file_story, trace_story;
 
 /* Steps that several share. The model is a small LSTM language model. */

@@ -41,6 +41,7 @@ dg_status note_model(scene *now, const dg_model *model) {
 }
 
 void close_scene(scene *now) {
+    dg_team_free(now->team);
     dg_cache_free(now->cache);
     dg_average_free(now->average);
     dg_trainer_free(now->trainer);

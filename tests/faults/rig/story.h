@@ -23,6 +23,7 @@ typedef struct {
     dg_trainer *trainer;
     dg_average *average;
     dg_cache *cache;
+    dg_team *team;
 
     dg_param *words;
     dg_lstm lstm;

@@ -107,6 +107,39 @@ const story training_story = {"training",
                                         differentiate, differentiate_with_eviction, update, sample_average,
                                         note_weights, swap_average, note_weights}};
 
+static dg_status open_context_with_threads(scene *now) {
+    now->options.threads = 3;
+    return open_context(now);
+}
+
+static dg_status open_team(scene *now) {
+    return made(now, now->team = dg_team_new(now->model, &now->error));
+}
+
+static dg_expr example_loss(void *closure, dg_graph *graph, size_t example) {
+    return sentence_loss(closure, graph, (int32_t)example, 1 + (int32_t)example % 2);
+}
+#define MINIBATCH DG_MINIBATCH(.count = 4, .loss = example_loss, .closure = now)
+
+static dg_status differentiate_as_a_team(scene *now) {
+    return dg_team_backward(now->team, MINIBATCH, now->gradients, NULL, &now->error);
+}
+
+static dg_status train_as_a_team(scene *now) {
+    return dg_team_step(now->team, now->trainer, MINIBATCH, now->gradients, NULL, &now->error);
+}
+
+static dg_status evaluate_as_a_team(scene *now) {
+    float loss = 0;
+    dg_status status = dg_team_forward(now->team, MINIBATCH, &loss, &now->error);
+    note(now, loss);
+    return status;
+}
+
+const story team_story = {"team", .steps = {open_context_with_threads, open_model, open_gradients,
+                                            open_trainer, open_team, differentiate_as_a_team, update,
+                                            train_as_a_team, evaluate_as_a_team, note_weights}};
+
 static dg_status open_layers(scene *now) {
     if (open_model(now) != DG_OK) return now->error.status;
     static const char *const paths[WORDS] = {"00", "01", "01", "1", "1"};
