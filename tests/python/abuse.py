@@ -15,7 +15,7 @@ INTEGERS = [0, 1, 1, 1, 2, 2, 2, 3, 4, -1, -2, 2**31 - 1, -(2**31), 2**31, 2**62
 REALS = [0.0, 0.5, 0.5, 1.0, -1.0, 1e30, float("nan"), float("inf")]
 JUNK = [None, "", "a", "\0", "\ud800", "x" * 300, b"a", (), [[]], {}, 1j, ..., 2.5]
 # These would write files, or take memory outside the budget.
-SPARED = {"save", "load", "memory_limit", "observer"}
+SPARED = {"save", "load", "save_checkpoint", "load_checkpoint", "memory_limit", "observer"}
 OPS = dg.ops._describe()
 
 
@@ -120,8 +120,13 @@ class Abuser:
             lambda: setattr(graph, "observer", self.hostile(None) if self.random.random() < 0.2 else None),
             lambda: self.objects[self.random.choice(list(self.objects))].pop(0),
             lambda: gc.collect(0),
+            self.act_holding,
         ]
         return self.random.choice(makers)()
+
+    def act_holding(self):
+        with self.context.hold_weights():
+            self.act()
 
     def step(self, rows, state):
         logits = dg.constant(self.some(dg.Graph), 2, batch=len(rows.tokens))

@@ -146,6 +146,21 @@ class Builders(WithModel):
         c = sigmoid(f + 1) * c + sigmoid(i) * np.tanh(g)
         assert_allclose([part.npvalue() for part in state.s()], [c, sigmoid(o) * np.tanh(c)], 1e-5)
 
+    def test_the_lstm_steps_the_columns_of_a_matrix_side_by_side(self):
+        start, columns = dy.LSTMBuilder(2, 3, 4, dy.Model()).initial_state(), np.arange(6).reshape(3, 2) / 6
+        together = start.transduce([dy.inputTensor(columns)] * 2)[-1]
+        batched = start.transduce([dy.inputTensor(columns, batched=True)] * 2)[-1]
+        self.assertEqual(together.dim(), ((4, 2), 1))
+        np.testing.assert_allclose(together.npvalue(), batched.npvalue(), atol=1e-6)
+
+    def test_numbers_are_taken_as_dynet_takes_them(self):
+        for masked in dy.scalarInput(-1e100), dy.constant(1, -1e100), dy.ones(1) - 1e100, dy.ones(1) * -1e100:
+            self.assertEqual(masked.value(), -np.inf)
+        table = dy.Model().add_lookup_parameters((2, 3))
+        table.init_row(1, map(float, "123"))
+        self.assertEqual(table[1].value(), [1, 2, 3])
+        self.assertRaisesRegex(NotImplementedError, "no values", dy.Model().add_lookup_parameters, (2, 0))
+
     def test_the_gru_resets_before_its_product(self):
         builder = dy.GRUBuilder(1, 2, 2, self.model)
         wz, uz, _, wr, ur, _, wg, ug, _ = (p.as_array() for p in builder.get_parameters()[0])

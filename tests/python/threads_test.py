@@ -161,7 +161,9 @@ class Threads(GraphCase):
         self.assert_value(self.input([1]) + 1, [2])
 
 
-TRAINING_IN_THE_BACKGROUND = """
+class Processes(GraphCase):
+    def test_a_child_forked_during_training_has_whole_weights_and_can_change_them(self):
+        script = """
 import os, signal, threading, numpy as np, dyngraph as dg
 model = dg.Model()
 weight, trainer, started = model.add("w", (600, 600), "zeros"), dg.Trainer(model, "sgd", 1), threading.Event()
@@ -174,12 +176,6 @@ def train(graph):
         started.set()
 threading.Thread(target=train, args=(dg.Graph(),), daemon=True).start()
 started.wait()
-"""
-
-
-class Processes(GraphCase):
-    def test_a_child_forked_during_training_has_whole_weights_and_can_change_them(self):
-        script = """
 for _ in range(10):
     if not os.fork():
         signal.alarm(60)
@@ -187,9 +183,19 @@ for _ in range(10):
         weight.set_value(np.ones((600, 600)))
         os._exit(int(spread != 0 or dg.affine(weight, dg.constant(dg.Graph(), 600, 1)).value()[0] != 600))
     print(os.wait()[1])"""
-        done = run_python("-c", TRAINING_IN_THE_BACKGROUND + script)
+        done = run_python("-c", script)
         self.assertEqual((done.returncode, done.stdout.split()), (0, ["0"] * 10), done.stderr)
 
     def test_a_program_may_end_while_a_daemon_thread_computes(self):
-        done = run_python("-c", TRAINING_IN_THE_BACKGROUND)
+        script = """
+import signal, threading, time, dyngraph as dg
+def multiply(graph):
+    while True:
+        graph.clear()
+        x = dg.constant(graph, (1500, 1500), 1)
+        graph.forward([x @ x])
+threading.Thread(target=multiply, args=(dg.Graph(),), daemon=True).start()
+time.sleep(0.1)
+signal.alarm(60)"""
+        done = run_python("-c", script)
         self.assertEqual((done.returncode, done.stderr), (0, ""))

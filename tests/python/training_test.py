@@ -37,6 +37,31 @@ class Models(GraphCase):
             self.assertRaises(dg.FormatError, self.model.load, path)
         np.testing.assert_array_equal(weight.value(), original)
 
+    def test_a_checkpoint_resumes_with_the_same_bits(self):
+        def run(model):
+            return model.add("w", (3, 2)), dg.Trainer(model, "adam", 0.1), dg.Average(model)
+
+        def train(weight, trainer, average):
+            for _ in range(3):
+                self.graph.clear()
+                trainer.step(dg.squared_norm(weight @ self.input([1, 2])))
+                average.add()
+            average.swap()
+            return weight.value().tolist(), trainer.steps
+
+        first, second = run(self.model), run(dg.Model(self.context, seed=2))
+        train(*first)
+        first[2].swap()
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "run.safetensors"
+            first[1].save_checkpoint(path, {"epoch": "1"}, average=first[2])
+            second[1].load_checkpoint(path, average=second[2])
+            self.assertEqual(dg.read_metadata(path, "epoch"), "1")
+            self.assertRaises(ValueError, dg.Trainer(self.model, "adagrad").load_checkpoint, path)
+            self.assertRaises(dg.ArgumentError, first[1].load_checkpoint, path, average=second[2])
+            self.assertRaises(dg.FileError, first[1].save_checkpoint, path / "within")
+        self.assertEqual(train(*first), train(*second))
+
     def test_updates_follow_the_gradient(self):
         weight = self.model.add("w", 2, "constant")
         trainer = dg.Trainer(self.model, "sgd", 0.25)

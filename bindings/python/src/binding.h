@@ -54,6 +54,19 @@ typedef struct {
     bool busy;
 } py_gradients;
 
+typedef struct {
+    PyObject ob_base;
+    dg_trainer *trainer;
+    py_model *model;
+    py_gradients *gradients;
+} py_trainer;
+
+typedef struct {
+    PyObject ob_base;
+    dg_average *average;
+    py_model *model;
+} py_average;
+
 typedef enum { PY_READS, PY_WRITES } py_access;
 
 typedef struct {
@@ -263,6 +276,8 @@ bool py_finish_adding(py_model *model);
 int py_as_weight_format(PyObject *object, dg_weight_format *format);
 PyObject *py_model_save(py_model *self, PyObject *args, PyObject *keywords);
 PyObject *py_model_load(py_model *self, PyObject *object);
+PyObject *py_save_checkpoint(py_trainer *self, PyObject *args, PyObject *keywords);
+PyObject *py_load_checkpoint(py_trainer *self, PyObject *args, PyObject *keywords);
 bool py_claim_gradients(py_gradients *gradients);
 int py_visit_closures(py_graph *graph, visitproc visit, void *arg);
 void py_drop_released_closures(py_graph *graph);

@@ -91,12 +91,6 @@ PyTypeObject py_gradients_type = {
     .tp_methods = gradients_methods,
 };
 
-typedef struct {
-    PyObject ob_base;
-    dg_average *average;
-    py_model *model;
-} py_average;
-
 static PyObject *average_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     py_model *model = NULL;
     float decay = 1;

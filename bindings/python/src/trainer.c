@@ -1,13 +1,6 @@
 /* A trainer changes only under its context's lock for writing. */
 #include "binding.h"
 
-typedef struct {
-    PyObject ob_base;
-    dg_trainer *trainer;
-    py_model *model;
-    py_gradients *gradients;
-} py_trainer;
-
 static const char *const optimisers[] = {[DG_SGD] = "sgd",
                                          [DG_MOMENTUM] = "momentum",
                                          [DG_ADAM] = "adam",
@@ -153,6 +146,13 @@ static PyMethodDef methods[] = {
     PY_METHOD(
         "take_state", trainer_take_state, METH_O, "$self, older, /",
         "Goes on from an older trainer of the same model and optimiser, after parameters have been added."),
+    PY_METHOD("save_checkpoint", py_save_checkpoint, PY_KEYWORDS,
+              "$self, path, metadata=None, *, average=None",
+              "Replaces `path` atomically with a model file that also holds the optimiser's state and the "
+              "steps taken."),
+    PY_METHOD("load_checkpoint", py_load_checkpoint, PY_KEYWORDS, "$self, path, *, average=None",
+              "Sets the model and the trainer from a checkpoint of the same parameters and optimiser, or "
+              "else changes nothing."),
     PY_METHOD("set_learning_rate", trainer_set_learning_rate, METH_O, "$self, rate, /",
               "Replaces the learning rate, to which the schedule still applies."),
     {0}};

@@ -25,6 +25,7 @@ from ._tensor import Tensor as Tensor
 from ._trainers import *
 
 __version__ = "2.1"
+__gitversion__ = "dyngraph"
 
 
 def install() -> None:

@@ -148,21 +148,31 @@ class VanillaLSTMBuilder(_RNNBuilder):
 
     def _layer_step(self, layer: int, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Any]:
         if self._norm_owner:
-            return self._normalised_step(weights, x, memory)
+            return self._composed_step(weights, x, memory)
         c = Expression()
-        return record(_lstm, c, weights, x, memory, self._forget_bias), c
+        try:
+            return record(_lstm, c, weights, x, memory, self._forget_bias), c
+        except ValueError:
+            # The fused cell takes no matrices, whose columns DyNet steps side by side.
+            if not any(part and part.node.valid and len(part.node.shape) > 1 for part in (x, *memory)):
+                raise
+            return self._composed_step(weights, x, memory)
 
-    def _normalised_step(self, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Expression]:
-        w, u, b, gain_h, bias_h, gain_x, bias_x, gain_c, bias_c = weights
+    def _composed_step(self, weights: _Weights, x: Expression, memory: _Memory) -> tuple[Expression, Expression]:
+        w, u, b, *norms = weights
         (h, c), size = memory, self._hidden_dim
-        gates = b + layer_norm(w * x, gain_x, bias_x)
+
+        def normalised(value: Expression, which: int) -> Expression:
+            return layer_norm(value, norms[2 * which], norms[2 * which + 1]) if norms else value
+
+        gates = b + normalised(w * x, 1)
         if h is not None:
-            gates += layer_norm(u * h, gain_h, bias_h)
+            gates += normalised(u * h, 0)
         i, f, o, g = (pick_range(gates, start, start + size) for start in range(0, 4 * size, size))
         new_c = cmult(logistic(i), tanh(g))
         if c is not None:
             new_c += cmult(logistic(f + self._forget_bias), c)
-        return cmult(logistic(o), tanh(layer_norm(new_c, gain_c, bias_c))), new_c
+        return cmult(logistic(o), tanh(normalised(new_c, 2))), new_c
 
 
 LSTMBuilder = VanillaLSTMBuilder

@@ -15,7 +15,7 @@ from ._session import Store, session
 from ._shapes import DimsLike, as_dims
 from ._textfile import FileName, check_key, find_record, read_records, write_records
 
-S = TypeVar("S", bound=_Stored)
+_S = TypeVar("_S", bound=_Stored)
 
 
 def _numbered(name: str, counts: Counter[str]) -> str:
@@ -55,8 +55,10 @@ class ParameterCollection:
         child._start_empty()
         return child
 
-    def _add(self, kind: type[S], values: NDArray[np.float32], name: str, device: str) -> S:
+    def _add(self, kind: type[_S], values: NDArray[np.float32], name: str, device: str) -> _S:
         session.check_device(device)
+        if not values.size:
+            raise NotImplementedError(f"a parameter with no values, of shape {values.shape}, is not supported")
         model, name = self._store.model, self._name + _numbered(name, self._parameter_names)
         add = model.add_table if kind is LookupParameters else model.add
         native = add(f"{self._path}/p{len(model)}", values.shape, "zeros")

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 import dyngraph as dg
 
 from ._session import Handle, Store, session
-from ._shapes import Array, Dims, at_least, at_rank, dims_of, lined_up, to_numpy, trimmed
+from ._shapes import Array, Dims, as_float, at_least, at_rank, dims_of, lined_up, to_numpy, trimmed
 from ._tensor import Tensor
 
 P = ParamSpec("P")
@@ -183,7 +183,7 @@ def _gradient_of(node: dg.Expr) -> Array:
 def _number(value: object) -> float:
     if not isinstance(value, float | int | Real):
         raise NotImplementedError(f"an expression cannot be combined with a {type(value).__name__}")
-    return float(value)
+    return as_float(float(value))
 
 
 def _raise_as_dynet(error: Exception, build: Callable[..., dg.Expr]) -> NoReturn:

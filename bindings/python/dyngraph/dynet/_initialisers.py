@@ -44,7 +44,7 @@ class GlorotInitializer(PyInitializer):
             height, width, inputs, outputs = counted
             variance = 2 / (height * width * (inputs + outputs))
         else:
-            variance = len(counted) / sum(counted)
+            variance = len(counted) / (sum(counted) or 1)
         return UniformInitializer(self._gain * math.sqrt(3 * variance)).values(dims)
 
 
@@ -100,7 +100,7 @@ def _initialiser_for(init: object, columns: int, scale: float, mean: float, std:
         None: GlorotInitializer(),
         "glorot": GlorotInitializer(),
         "identity": IdentityInitializer(),
-        "he": NormalInitializer(0, 1 / (2 * columns)),
+        "he": NormalInitializer(0, 1 / (2 * columns or 1)),
         "uniform": UniformInitializer(scale),
         "normal": NormalInitializer(mean, std * std),
     }

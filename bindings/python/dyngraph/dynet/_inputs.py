@@ -11,7 +11,7 @@ import dyngraph as dg
 
 from ._expression import Expression, list_op, op, record_into
 from ._session import session
-from ._shapes import DimsLike, as_dims, reversed_axes
+from ._shapes import DimsLike, as_dims, as_float, reversed_axes
 
 
 def _source(node: dg.Expr) -> dg.Expr:
@@ -53,7 +53,7 @@ def _new_input(batch_first: NDArray[np.float32], device: str, settable: bool = T
 
 
 def scalarInput(s: float, device: str = "") -> _Input:
-    return _new_input(np.array([[float(s)]], np.float32), device)
+    return _new_input(np.array([[as_float(float(s))]], np.float32), device)
 
 
 def vecInput(dim: int, device: str = "") -> _Input:
@@ -105,7 +105,7 @@ def sparse_inputTensor(
         raise TypeError("sparse_inputTensor: the values must have one dimension")
     dims, batch = (tuple(shape[:-1]) or (1,), shape[-1]) if batched else (tuple(shape), 1)
     positions = np.ravel_multi_index(tuple(np.asarray(axis, int) for axis in idxs), shape, order="F")
-    return _source(reversed_axes(dg.input_sparse(session.graph, dims[::-1], positions, listed, defval, batch=batch)))
+    return _source(reversed_axes(dg.input_sparse(session.graph, dims[::-1], positions, listed, as_float(defval), batch=batch)))
 
 
 @list_op
@@ -116,7 +116,7 @@ def one_hot(d: int, idx: int | Sequence[int], device: str = "") -> dg.Expr:
 
 @op
 def constant(dim: DimsLike, val: float, batch_size: int = 1) -> dg.Expr:
-    return _filled(dg.constant, dim, batch_size, val)
+    return _filled(dg.constant, dim, batch_size, as_float(val))
 
 
 def zeros(dim: DimsLike, batch_size: int = 1) -> Expression:

@@ -152,10 +152,11 @@ class LookupParameters(_Stored):
     def expr(self) -> Expression:
         return self
 
-    def init_row(self, i: int, row: ArrayLike) -> None:
+    def init_row(self, i: int, row: Iterable[Any]) -> None:
         """From values in column-major order."""
         session.settle()
-        self._native.set_row(i, np.reshape(row, self.shape()[1:], order="F"))
+        values = row if isinstance(row, np.ndarray) else list(row)
+        self._native.set_row(int(i), np.reshape(values,  self.shape()[1:], order="F"))
 
     def init_from_array(self, arr: ArrayLike) -> None:
         rows = np.asarray(arr)

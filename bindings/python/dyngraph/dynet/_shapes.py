@@ -12,11 +12,17 @@ import dyngraph as dg
 Dims = tuple[int, ...]
 DimsLike = float | Sequence[float]
 Array = NDArray[np.float64]
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def as_dims(dims: DimsLike) -> Dims:
     """DyNet truncates, and programs pass it sizes such as `hidden / 2`."""
     return tuple(map(int, dims)) if isinstance(dims, Iterable) else (int(dims),)
+
+
+def as_float(number: float) -> float:
+    """Programs mask with numbers such as -1e100, which DyNet rounds to an infinity."""
+    return number * math.inf if abs(number) > _LARGEST_FLOAT else number
 
 
 def dims_of(x: dg.Expr) -> Dims:
