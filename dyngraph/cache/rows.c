@@ -58,8 +58,8 @@ static dg_cache *new_records(dg_graph *graph, const char *name, int32_t layers, 
     return NULL;
 }
 
-dg_cache *dg_cache_new(dg_graph *graph, const char *name, int32_t layers, int64_t width) {
-    dg_pool *work = graph && check_request(graph, name, layers, width) ? new_work_pool(graph, name) : NULL;
+static dg_cache *new_cache(dg_graph *graph, const char *name, int32_t layers, int64_t width) {
+    dg_pool *work = check_request(graph, name, layers, width) ? new_work_pool(graph, name) : NULL;
     if (!work) return NULL;
     dg_error error;
     dg_cache *cache = new_records(graph, name, layers, &error);
@@ -73,6 +73,20 @@ dg_cache *dg_cache_new(dg_graph *graph, const char *name, int32_t layers, int64_
     cache->layers = layers;
     cache->width = width;
     cache->block_bytes = 2 * (size_t)layers * (size_t)width * sizeof(float);
+    return cache;
+}
+
+dg_cache *dg_cache_new(dg_graph *graph, const char *name, int32_t layers, int64_t width) {
+    if (!graph) return NULL;
+    bool was_sound = dg_graph_error(graph)->status == DG_OK;
+    dg_cache *cache = new_cache(graph, name, layers, width);
+    dg_turn turn = dg_context_turn(graph->queue.context);
+    if (cache || !turn.turns || !was_sound || dg_graph_error(graph)->status != DG_ERROR_MEMORY) return cache;
+    /* Other threads' streams may have filled the budget. */
+    dg_graph_clear_error(graph);
+    dg_turn_take(&turn, true);
+    cache = new_cache(graph, name, layers, width);
+    dg_turn_end(&turn);
     return cache;
 }
 

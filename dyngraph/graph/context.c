@@ -130,8 +130,11 @@ dg_context *dg_context_new(const dg_context_options *options, dg_error *error) {
     dg_context *context =
         draft.arena ? dg_context_new_object(&draft, "context", sizeof draft, &draft.memory, error) : NULL;
     if (context && dg_context_set_up_strategies(&draft, &settings, error) == DG_OK &&
-        dg_context_start_threads(&draft, settings.threads, error) == DG_OK)
-        return memcpy(context, &draft, sizeof draft);
+        dg_context_start_threads(&draft, settings.threads, error) == DG_OK) {
+        *context = draft;
+        dg_turns_init(&context->turns);
+        return context;
+    }
     if (context) dg_arena_pool_free(draft.memory);
     close_context(draft.arena, draft.backend, draft.device);
     return NULL;
@@ -145,6 +148,7 @@ dg_context *dg_context_retain(dg_context *context) {
 void dg_context_free(dg_context *context) {
     if (!context || atomic_fetch_sub(&context->references, 1) > 1) return;
     dg_workers_stop(context->workers);
+    dg_turns_destroy(&context->turns);
     dg_arena *arena = context->arena;
     const dg_backend *backend = context->backend;
     void *device = context->device;

@@ -3,6 +3,7 @@
 
 #include "arena/arena.h"
 #include "dyngraph/context.h"
+#include "dyngraph/graph/turns.h"
 #include "kernels/threads/split.h"
 
 #include <stdatomic.h>
@@ -20,6 +21,7 @@ struct dg_context {
     /* Ticks whenever a parameter changes. Nodes note it when built, so versions cost them one word. */
     _Atomic uint64_t clock;
     atomic_size_t lingering_models; /* Freed, but still referred to. */
+    dg_turns turns;
 };
 
 dg_status dg_context_start_threads(dg_context *context, int threads, dg_error *error);
@@ -40,6 +42,11 @@ static inline uint64_t dg_context_fresh_time(dg_context *context) {
 
 static inline uint64_t dg_context_tick(dg_context *context) {
     return atomic_fetch_add_explicit(&context->clock, 1, memory_order_relaxed) + 1;
+}
+
+/* A turn that is not held yet. Without a budget there is nothing to take turns at. */
+static inline dg_turn dg_context_turn(dg_context *context) {
+    return (dg_turn){.turns = dg_arena_get_stats(context->arena).limit ? &context->turns : NULL};
 }
 
 dg_status dg_error_from_refusal(dg_error *error, const dg_refusal *refusal);

@@ -121,7 +121,9 @@ static dg_status restore_vocabularies(network *net, const dg_model_file *file, d
 static dg_status restore_blueprint(network *net, const dg_model_file *file, dg_error *error) {
     const char *name = dg_model_file_metadata(file, "task");
     if (!name)
-        return dg_error_set(error, DG_ERROR_FORMAT, "it names no task, so `dyngraph train` did not write it");
+        return dg_error_set(error, DG_ERROR_FORMAT,
+                            "it names no task, so `dyngraph train` did not write it; for a pretrained model, "
+                            "name its folder");
     if (!task_find(name))
         return dg_error_set(error, DG_ERROR_FORMAT, "this version lacks its task, \"%s\"", name);
     network_init(net, task_find(name));

@@ -1,10 +1,12 @@
 /* Lines in, and the texts of their hypotheses out. */
+#include "dyngraph/pretrained/need.h"
 #include "dyngraph/pretrained/request.h"
 
 enum { LOOK_AHEAD = 256 };
 
 typedef struct {
     request_rules rules;
+    dg_context *context;
     pretrained_reader read;
     pretrained_receiver receive;
     void *closure;
@@ -20,8 +22,10 @@ static dg_source_status read_source(void *closure, size_t index, bool wait, dg_s
     decoding *run = closure;
     pretrained_line text = {0};
     dg_source_status status = run->read(run->closure, index, wait, &text);
-    if (status == DG_SOURCE_READY)
-        request_prepare(&run->waiting[index % run->look_ahead], &run->rules, text, source);
+    if (status != DG_SOURCE_READY) return status;
+    request *line = &run->waiting[index % run->look_ahead];
+    request_prepare(line, &run->rules, text, source);
+    line->source = *source;
     return status;
 }
 
@@ -53,15 +57,32 @@ static bool spell_all(decoding *run, const dg_search_result *result, bool prefix
     return true;
 }
 
+/* Puts a figure on a refusal that the search had no room to measure, if the budget explains it. */
+static void estimate_need(const decoding *run, request *line, dg_search_result *result) {
+    if (!result->error || result->error->status != DG_ERROR_MEMORY || result->needed_bytes ||
+        line->source.error)
+        return;
+    dg_memory_stats memory = DG_MEMORY_STATS;
+    dg_context_get_stats(run->context, &memory);
+    size_t needed = memory.reserved_bytes - memory.cached_bytes +
+                    transformer_need(&run->rules.model->net, &line->source, &run->rules.options.search);
+    if (!memory.limit || needed <= memory.limit) return;
+    dg_error_set(&line->error, DG_ERROR_MEMORY,
+                 "this line needs up to %zu bytes more than the budget, %zu in all", needed - memory.limit,
+                 needed);
+    *result = (dg_search_result){.error = &line->error, .needed_bytes = needed};
+}
+
 static bool receive_result(void *closure, size_t index, const dg_search_result *result) {
     static const dg_hypothesis nothing = {0};
     static const dg_search_result empty = {.hypotheses = &nothing, .count = 1};
     decoding *run = closure;
     request *line = &run->waiting[index % run->look_ahead];
-    if (line->blank) result = &empty;
-    if (!check_memory(spell_all(run, result, !line->blank && !line->target.count), &run->failure))
+    dg_search_result shown = line->blank ? empty : *result;
+    estimate_need(run, line, &shown);
+    if (!check_memory(spell_all(run, &shown, !line->blank && !line->target.count), &run->failure))
         return false;
-    pretrained_result answer = {result, run->texts.items, {line->input.items, line->input.count}};
+    pretrained_result answer = {&shown, run->texts.items, {line->input.items, line->input.count}};
     bool goes_on = run->receive(run->closure, index, &answer);
     request_free(line);
     return goes_on;
@@ -96,6 +117,7 @@ dg_status pretrained_stream(const pretrained *model, dg_graph *graph, const pret
     if (!model || !graph || !read || !receive)
         return dg_error_set(error, DG_ERROR_ARGUMENT, "the model, the graph or a callback is NULL");
     decoding run = {.rules = {.model = model, .options = options ? *options : pretrained_defaults(model)},
+                    .context = dg_graph_context(graph),
                     .read = read,
                     .receive = receive,
                     .closure = closure};

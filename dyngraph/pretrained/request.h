@@ -6,6 +6,7 @@
 
 typedef struct {
     id_array input, target;
+    dg_source source;
     bool blank; /* There is nothing to run, and nothing is wrong. */
     dg_error error;
 } request;

@@ -158,7 +158,8 @@ static size_t next_waiting(const dg_streamer *streamer, const dg_source *like) {
 
 size_t dg_choose_joining(dg_streamer *streamer) {
     size_t running = dg_stream_running(streamer), count = 0;
-    if (running == streamer->most_running || (running && (streamer->alone || !streamer->most_joining)))
+    if (running == streamer->most_running ||
+        (running && (streamer->alone || !streamer->most_joining || dg_turn_is_awaited(&streamer->turn))))
         return 0;
     reservation r = reserve_running(streamer);
     do {

@@ -56,11 +56,27 @@ static bool answer_stopped(dg_streamer *streamer) {
 }
 
 /* Empties the history, so the results that wait in it are to be found again. Nothing may be running. */
-static bool begin_afresh(dg_streamer *streamer, bool for_one) {
-    dg_decoder *decoder = &streamer->decoder;
+static void drop_search(dg_streamer *streamer) {
     for (size_t index = streamer->answered; index < streamer->read; index++)
         if (dg_entry_of(streamer, index)->valid) dg_entry_of(streamer, index)->stage = DG_WAITING;
-    dg_decoder_forget(decoder);
+    dg_decoder_forget(&streamer->decoder);
+    streamer->search = &streamer->no_search;
+    streamer->narrowed = true;
+    dg_stream_fall_back(streamer, 0);
+}
+
+/* Lets other threads' streams have the memory if one needs it, or before waiting for input. */
+static void give_way(dg_streamer *streamer) {
+    if (!streamer->turn.held || streamer->search->rows.count > 0) return;
+    if (streamer->answered < streamer->read && !dg_turn_is_awaited(&streamer->turn)) return;
+    drop_search(streamer);
+    dg_turn_end(&streamer->turn);
+}
+
+static bool begin_afresh(dg_streamer *streamer, bool for_one) {
+    dg_decoder *decoder = &streamer->decoder;
+    drop_search(streamer);
+    dg_turn_take(&streamer->turn, for_one);
     streamer->places = streamer->most_running = 1;
     if (!for_one) dg_size_search(streamer);
     streamer->most_joining = streamer->most_running;
@@ -164,8 +180,25 @@ static bool open_queue(dg_streamer *streamer, dg_pool *queue) {
     return true;
 }
 
+/* Makes the pools and the queue, and returns the pool of that. On failure the decoder is still entered. */
+static dg_pool *open_pools(dg_streamer *streamer) {
+    dg_decoder *decoder = &streamer->decoder;
+    dg_pool *queue = dg_decoder_enter(decoder) ? dg_graph_pool(decoder->graph, "search-queue") : NULL;
+    return queue && open_queue(streamer, queue) ? queue : NULL;
+}
+
+/* Other threads' streams may have filled the budget. */
+static dg_pool *open_pools_in_turn(dg_streamer *streamer) {
+    dg_pool *queue = open_pools(streamer);
+    if (queue || !streamer->turn.turns) return queue;
+    dg_decoder_leave(&streamer->decoder);
+    dg_turn_take(&streamer->turn, true);
+    return open_pools(streamer);
+}
+
 static void run(dg_streamer *streamer) {
     while (!streamer->cancelled && !(streamer->input_ended && streamer->answered == streamer->read)) {
+        give_way(streamer);
         read_sources(streamer);
         if (!deliver(streamer) || streamer->cancelled || !admit(streamer) || streamer->cancelled ||
             !step(streamer) || !deliver(streamer))
@@ -197,6 +230,7 @@ static void empty_caches(const dg_stream_model *model) {
     for (size_t i = 0; i < model->cache_count; i++) {
         dg_cache_abandon(model->caches[i]);
         dg_cache_close_rows(model->caches[i], 0);
+        dg_cache_shrink(model->caches[i]);
     }
 }
 
@@ -223,12 +257,13 @@ dg_status dg_search_stream(dg_graph *graph, const dg_stream_model *model, const 
     streamer.stepping =
         *DG_SEARCH_MODEL(.closure = model->closure, .state_count = model->state_count, .step = model->step);
     empty_caches(model);
-    dg_pool *queue = dg_decoder_enter(decoder) ? dg_graph_pool(graph, "search-queue") : NULL;
+    streamer.turn = dg_context_turn(graph->queue.context);
+    dg_pool *queue = open_pools_in_turn(&streamer);
     if (queue) {
         uint32_t flags[] = {decoder->encoder->node_flags, decoder->step->node_flags};
         dg_pool_set_transient(decoder->encoder, true);
         dg_pool_set_transient(decoder->step, true);
-        if (open_queue(&streamer, queue)) run(&streamer);
+        run(&streamer);
         decoder->encoder->node_flags = flags[0];
         decoder->step->node_flags = flags[1];
         dg_pool_clear(queue);
@@ -236,5 +271,6 @@ dg_status dg_search_stream(dg_graph *graph, const dg_stream_model *model, const 
     empty_caches(model);
     dg_error outcome = dg_decoder_leave(decoder);
     dg_decoder_forget(decoder);
+    dg_turn_end(&streamer.turn);
     return outcome.status == DG_OK ? DG_OK : dg_error_set(error, outcome.status, "%s", outcome.message);
 }

@@ -45,6 +45,7 @@ typedef struct {
     size_t most_joining; /* Lowered by a refusal until a source stops; then nothing joins a running one. */
     bool alone;          /* The running source has the try that `needs_all` promised. */
     dg_appetite appetite;
+    dg_turn turn; /* Held whenever the history is, if there is a budget. */
 } dg_streamer;
 
 static inline size_t dg_place_of(const dg_streamer *streamer, size_t index) {

@@ -93,9 +93,21 @@ START_TEST(neither_the_budget_nor_the_neighbours_change_an_answer) {
 }
 END_TEST
 
+START_TEST(threads_change_no_answer_and_need_no_more_memory) {
+    run_ok("{ cat words; echo; printf '%%060d\\n' 0; cat words; } >mixed\n"
+           "dyngraph decode model mixed --jsonl --nbest 2 --threads 1 >one\n"
+           "dyngraph decode model mixed --jsonl --nbest 2 --threads 3 | cmp - one");
+    run_ok("k=96; until dyngraph decode model mixed --nbest 2 --threads 1 --memory ${k}K >one; do k=$((k + "
+           "32)); done\n"
+           "dyngraph decode model mixed --nbest 2 --threads 8 --memory ${k}K >eight && cmp one eight");
+    run_ok(
+        "dyngraph eval model dev.tsv --threads 1 >one; dyngraph eval model dev.tsv --threads 8 | cmp - one");
+}
+END_TEST
+
 START_TEST(memory_does_not_grow_with_the_file) {
     run_ok("yes abcd | head -128 >few; yes abcd | head -1280 >many");
-    const char *line = "dyngraph decode model %s --stats stats >/dev/null && cat stats";
+    const char *line = "dyngraph decode model %s --threads 1 --stats stats >/dev/null && cat stats";
     double peak = json_figure(run_ok(line, "few"), "peak_bytes");
     ck_assert_double_eq(json_figure(run_ok(line, "many"), "peak_bytes"), peak);
 }
@@ -168,6 +180,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, lengths_are_bounded);
     tcase_add_test(tests, scores_are_those_of_forced_decoding);
     tcase_add_test(tests, neither_the_budget_nor_the_neighbours_change_an_answer);
+    tcase_add_test(tests, threads_change_no_answer_and_need_no_more_memory);
     tcase_add_test(tests, memory_does_not_grow_with_the_file);
     tcase_add_test(tests, a_line_that_cannot_be_answered_spares_the_others);
     tcase_add_test(tests, the_memory_that_a_line_asks_for_is_enough);

@@ -119,6 +119,23 @@ START_TEST(a_refused_line_fits_in_what_it_asks_for) {
 }
 END_TEST
 
+START_TEST(a_budget_too_small_to_measure_in_still_gets_a_figure) {
+    pretrained *folder = open_on(context, tiny_models[_i], DG_WEIGHTS_F32);
+    pretrained_options options = short_search(folder);
+    options.search.beam = 48;
+    answer result;
+    dg_context_trim(context);
+    size_t limit = reserved_bytes();
+    do ck_assert_int_eq(dg_context_set_memory_limit(context, limit += 8 << 10, NULL), DG_OK);
+    while (pretrained_decode(folder, graph, &options, lines, 1, keep_answer, &result, NULL) != DG_OK);
+    ck_assert_ptr_nonnull(strstr(result.error.message, "needs up to"));
+    ck_assert_int_eq(dg_context_set_memory_limit(context, result.needed_bytes, NULL), DG_OK);
+    ck_assert_int_eq(pretrained_decode(folder, graph, &options, lines, 1, keep_answer, &result, NULL), DG_OK);
+    ck_assert_msg(result.error.status == DG_OK, "%s", result.error.message);
+    pretrained_free(folder);
+}
+END_TEST
+
 START_TEST(narrower_weights_score_nearly_alike) {
     static const dg_weight_format formats[] = {DG_WEIGHTS_F32, DG_WEIGHTS_BF16, DG_WEIGHTS_INT8};
     answer scored[3];
@@ -175,30 +192,115 @@ START_TEST(callbacks_steer_and_cancel) {
 }
 END_TEST
 
+enum { THREADS = 8 };
+
+static pretrained_options wide_search(const pretrained *folder) {
+    pretrained_options options = short_search(folder);
+    options.search.beam = 48;
+    return options;
+}
+
 typedef struct {
     const pretrained *folder;
+    dg_graph *graph;
+    dg_error error;
     answer answers[LINE_COUNT];
 } worker;
 
-static void *decode_on_own_graph(void *closure) {
+static void *decode_as_worker(void *closure) {
     worker *self = closure;
-    dg_graph *own = dg_graph_new(context, NULL);
-    pretrained_options options = short_search(self->folder);
-    pretrained_decode(self->folder, own, &options, lines, LINE_COUNT, keep_answer, self->answers, NULL);
-    dg_graph_free(own);
+    pretrained_options options = wide_search(self->folder);
+    pretrained_decode(self->folder, self->graph, &options, lines, LINE_COUNT, keep_answer, self->answers,
+                      &self->error);
     return NULL;
 }
 
-START_TEST(threads_share_a_model) {
-    pretrained *folder = open_on(context, _i ? "bart" : "t5", DG_WEIGHTS_F32);
-    worker first = {.folder = folder}, second = {.folder = folder};
-    pthread_t thread;
-    ck_assert_int_eq(pthread_create(&thread, NULL, decode_on_own_graph, &first), 0);
-    decode_on_own_graph(&second);
-    ck_assert_int_eq(pthread_join(thread, NULL), 0);
-    ck_assert_int_gt(second.answers[0].length, 0);
-    expect_same(first.answers, second.answers, LINE_COUNT);
+/* The least limit, in steps of a quarter of the room, under which the worker by itself answers every line. */
+static size_t tighten(worker *self) {
+    size_t held = reserved_bytes();
+    for (size_t room = 64 << 10;; room += room / 4) {
+        ck_assert_int_eq(dg_context_set_memory_limit(dg_graph_context(self->graph), held + room, NULL),
+                         DG_OK);
+        self->error = (dg_error){0};
+        decode_as_worker(self);
+        size_t answered = 0;
+        while (answered < LINE_COUNT && self->answers[answered].error.status == DG_OK) answered++;
+        if (self->error.status == DG_OK && answered == LINE_COUNT) return held + room;
+    }
+}
+
+static dg_source_status note_reserved(void *closure, size_t index, bool wait, pretrained_line *line) {
+    (void)index, (void)wait, (void)line;
+    *(size_t *)closure = reserved_bytes();
+    return DG_SOURCE_END;
+}
+
+/* What a stream holds with no source running: its queue and its empty caches. */
+static size_t bytes_while_waiting(const pretrained *folder) {
+    size_t during = 0;
+    ck_assert_int_eq(pretrained_stream(folder, graph, NULL, note_reserved, keep_answer, &during, NULL),
+                     DG_OK);
+    dg_context_trim(context);
+    return during - reserved_bytes();
+}
+
+START_TEST(eight_threads_share_a_model_and_a_budget_for_one) {
+    pretrained *folder = open_on(context, _i ? "gpt2" : "t5", DG_WEIGHTS_F32);
+    answer expected[LINE_COUNT];
+    worker workers[THREADS];
+    pthread_t threads[THREADS];
+    for (size_t i = 0; i < THREADS; i++) {
+        workers[i] = (worker){.folder = folder, .graph = dg_graph_new(context, NULL)};
+        decode_on(workers[i].graph, folder, short_search(folder), expected);
+    }
+    decode_on(graph, folder, wide_search(folder), expected);
+    dg_context_trim(context);
+    size_t waiting = bytes_while_waiting(folder), limit = tighten(workers) + (THREADS - 1) * waiting;
+    ck_assert_int_eq(dg_context_set_memory_limit(context, limit, NULL), DG_OK);
+    for (size_t i = 0; i < THREADS; i++)
+        ck_assert_int_eq(pthread_create(&threads[i], NULL, decode_as_worker, &workers[i]), 0);
+    for (size_t i = 0; i < THREADS; i++) ck_assert_int_eq(pthread_join(threads[i], NULL), 0);
+    for (size_t i = 0; i < THREADS; i++) {
+        ck_assert_msg(workers[i].error.status == DG_OK, "%s", workers[i].error.message);
+        expect_same(workers[i].answers, expected, LINE_COUNT);
+        dg_graph_free(workers[i].graph);
+    }
     pretrained_free(folder);
+}
+END_TEST
+
+static bool decode_within(void *closure, size_t index, const pretrained_result *result) {
+    (void)index, (void)result;
+    decode_as_worker(closure);
+    return false;
+}
+
+START_TEST(a_stream_does_not_wait_for_one_that_its_own_thread_holds) {
+    pretrained *folder = open_on(context, "t5", DG_WEIGHTS_F32);
+    worker inner = {.folder = folder, .graph = dg_graph_new(context, NULL)};
+    limit_to(folder, 256 << 10);
+    ck_assert_int_eq(pretrained_decode(folder, graph, NULL, lines + 1, 1, decode_within, &inner, NULL),
+                     DG_OK);
+    ck_assert_int_eq(inner.answers[0].error.status, DG_ERROR_MEMORY);
+    dg_graph_free(inner.graph);
+    pretrained_free(folder);
+}
+END_TEST
+
+START_TEST(the_contexts_threads_change_no_bit) {
+    dg_context *threaded = dg_context_new(DG_CONTEXT_OPTIONS(.threads = THREADS), NULL),
+               *plain = dg_context_new(NULL, NULL);
+    answer answers[2][LINE_COUNT];
+    for (size_t i = 0; i < 2; i++) {
+        dg_graph *own = dg_graph_new(i ? threaded : plain, NULL);
+        pretrained *folder = open_on(dg_graph_context(own), "t5", (dg_weight_format)_i);
+        decode_on(own, folder, wide_search(folder), answers[i]);
+        pretrained_free(folder);
+        dg_graph_free(own);
+    }
+    expect_same(answers[0], answers[1], LINE_COUNT);
+    dg_context_free(plain);
+    dg_context_free(threaded);
 }
 END_TEST
 
@@ -224,10 +326,13 @@ const char *add_tests(TCase *tests) {
     use_fixture(tests);
     tcase_add_loop_test(tests, alone_and_together_answer_as_the_cpu_does, 0, TINY_MODEL_COUNT);
     tcase_add_loop_test(tests, a_refused_line_fits_in_what_it_asks_for, 2, 4);
+    tcase_add_loop_test(tests, a_budget_too_small_to_measure_in_still_gets_a_figure, 0, TINY_MODEL_COUNT);
     tcase_add_loop_test(tests, narrower_weights_score_nearly_alike, 0, TINY_MODEL_COUNT);
     tcase_add_test(tests, a_bad_line_fails_alone);
     tcase_add_test(tests, callbacks_steer_and_cancel);
-    tcase_add_loop_test(tests, threads_share_a_model, 0, 2);
+    tcase_add_loop_test(tests, eight_threads_share_a_model_and_a_budget_for_one, 0, 2);
+    tcase_add_test(tests, a_stream_does_not_wait_for_one_that_its_own_thread_holds);
+    tcase_add_loop_test(tests, the_contexts_threads_change_no_bit, DG_WEIGHTS_F32, DG_WEIGHTS_INT8 + 1);
     tcase_add_test(tests, a_tied_matrix_is_held_once);
     tcase_add_loop_test(tests, weights_beyond_the_budget_are_refused, 0, TINY_MODEL_COUNT);
     return "pretrained decoding";

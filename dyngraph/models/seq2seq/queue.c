@@ -8,11 +8,24 @@ dg_status queue_init(source_queue *queue, decoding_job *job, answer_receiver *re
                      dg_error *error) {
     *queue =
         (source_queue){.job = job, .receive = receive, .closure = closure, .options = *DG_SEARCH_OPTIONS()};
+    /* Threads wait for one another at the end of the queue, so each gets many groups. */
+    enum { LINES_ALONE = 64, LINES_A_THREAD = 256 };
+    size_t threads = (size_t)dg_context_threads(dg_graph_context(job->graph));
+    queue->capacity = threads > 1 ? threads * LINES_A_THREAD : LINES_ALONE;
+    queue->crew = (search_crew){.net = job->network, .graph = job->graph};
+    queue->lines = calloc(queue->capacity, sizeof *queue->lines);
+    queue->sources = calloc(queue->capacity, sizeof *queue->sources);
+    queue->max_lengths = calloc(queue->capacity, sizeof *queue->max_lengths);
+    if (!queue->lines || !queue->sources || !queue->max_lengths) return out_of_memory(error);
     return search_options_from_flags(job->options, &queue->options, error);
 }
 
 void queue_free(source_queue *queue) {
+    crew_dismiss(&queue->crew);
     array_free(&queue->ids);
+    free(queue->lines);
+    free(queue->sources);
+    free(queue->max_lengths);
 }
 
 static int32_t longest_answer(const source_queue *queue, size_t source_length) {
@@ -43,22 +56,39 @@ static bool take_result(void *closure, size_t source, const dg_search_result *re
     return answer_next(queue, result) && answer_empty_lines(queue);
 }
 
-/* Searches the lines that wait, until one is refused without a measure of its need. */
-static dg_status search_waiting(source_queue *queue, dg_error *error) {
-    token_sequence sources[QUEUE_LINES];
-    int32_t max_lengths[QUEUE_LINES];
+/* Makes sources of the lines that wait, and returns their number. */
+static size_t list_waiting(source_queue *queue, dg_search_options *options) {
     size_t count = 0;
     for (const queued_line *line = queue->lines + queue->answered; line < queue->lines + queue->count;
          line++) {
         if (!line->length) continue;
-        max_lengths[count] = longest_answer(queue, line->length);
-        sources[count++] = (token_sequence){queue->ids.items + line->first_id, line->length};
+        queue->max_lengths[count] = longest_answer(queue, line->length);
+        queue->sources[count++] = (token_sequence){queue->ids.items + line->first_id, line->length};
     }
-    dg_search_options options = queue->options;
-    options.max_lengths = max_lengths;
-    options.first_number = queue->lines[queue->answered].number;
-    return seq2seq_search(queue->job->network, queue->job->graph, sources, count, options, take_result, queue,
-                          error);
+    *options = queue->options;
+    options->max_lengths = queue->max_lengths;
+    options->first_number = queue->lines[queue->answered].number;
+    return count;
+}
+
+/* Answers the empty lines that come next, and says whether a line is left to search. */
+static bool has_waiting(source_queue *queue) {
+    return queue->failure.status == DG_OK && answer_empty_lines(queue) && queue->answered < queue->count;
+}
+
+static void search_in_parallel(source_queue *queue) {
+    dg_search_options options;
+    size_t count = list_waiting(queue, &options);
+    crew_search(&queue->crew, queue->sources, count, options, take_result, queue);
+}
+
+/* Searches the lines that wait, until one is refused without a measure of its need. */
+static dg_status search_waiting(source_queue *queue, dg_error *error) {
+    dg_search_options options;
+    size_t count = list_waiting(queue, &options);
+    crew_dismiss(&queue->crew);
+    return seq2seq_search(queue->job->network, queue->job->graph, queue->sources, count, options, take_result,
+                          queue, error);
 }
 
 /* `closure` holds the present limit, which stays if the source fitted. */
@@ -90,8 +120,8 @@ static size_t extrapolate_need(const source_queue *queue, const queued_line *lin
 
 dg_status queue_drain(source_queue *queue, dg_error *error) {
     dg_status status = DG_OK;
-    while (status == DG_OK && queue->failure.status == DG_OK && answer_empty_lines(queue) &&
-           queue->answered < queue->count) {
+    if (has_waiting(queue)) search_in_parallel(queue);
+    while (status == DG_OK && has_waiting(queue)) {
         queue->unweighed.status = DG_OK;
         status = search_waiting(queue, error);
         if (status != DG_OK || queue->unweighed.status == DG_OK) continue;
@@ -104,6 +134,7 @@ dg_status queue_drain(source_queue *queue, dg_error *error) {
 }
 
 dg_status queue_add(source_queue *queue, span source, size_t number, dg_error *error) {
+    enum { USUAL_TOKENS = 32 };
     const blueprint *plan = queue->job->blueprint;
     dg_error cause;
     if (check_length(plan, SOURCE_SIDE, source, &cause) != DG_OK) {
@@ -115,6 +146,8 @@ dg_status queue_add(source_queue *queue, span source, size_t number, dg_error *e
     size_t first_id = queue->ids.count;
     if (!append_ids(plan, SOURCE_SIDE, source, SEQ2SEQ_UNKNOWN, &queue->ids)) return out_of_memory(error);
     queue->lines[queue->count++] = (queued_line){number, first_id, queue->ids.count - first_id};
-    return queue->count == QUEUE_LINES || queue->ids.count >= MAX_SEQUENCE_TOKENS ? queue_drain(queue, error)
-                                                                                  : DG_OK;
+    return queue->count == queue->capacity ||
+                   queue->ids.count >= MAX_SEQUENCE_TOKENS + queue->capacity * USUAL_TOKENS
+               ? queue_drain(queue, error)
+               : DG_OK;
 }

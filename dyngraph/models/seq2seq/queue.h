@@ -2,12 +2,11 @@
 #ifndef DYNGRAPH_MODELS_SEQ2SEQ_QUEUE_H
 #define DYNGRAPH_MODELS_SEQ2SEQ_QUEUE_H
 
+#include "dyngraph/models/seq2seq/crew.h"
 #include "dyngraph/models/seq2seq/pairs.h"
 
 /* An answer may exceed what its source's length suggests by this many tokens. */
 enum { LENGTH_SLACK = 10 };
-
-enum { QUEUE_LINES = 64 };
 
 /* `result` is NULL for an empty line. */
 typedef dg_status answer_receiver(void *closure, size_t number, const dg_search_result *result,
@@ -24,8 +23,11 @@ typedef struct {
     void *closure;
     dg_search_options options;
     id_array ids;
-    queued_line lines[QUEUE_LINES];
-    size_t count, answered;
+    queued_line *lines;
+    size_t capacity, count, answered;
+    token_sequence *sources; /* Those of a search, with their limits. */
+    int32_t *max_lengths;
+    search_crew crew;
     dg_error failure;   /* The receiver's. */
     dg_error unweighed; /* The next line's refusal, if it came without a need. */
 } source_queue;
