@@ -10,8 +10,8 @@ PATH=$(realpath "$BUILD"):$PATH WORK=$(realpath "$WORK")
 check() {
     local task=$1 bound=$3 held_out=$2 model log scores
     model=$WORK/$task-$$.safetensors log=$WORK/$task-$$.log
-    dyngraph train "$task" "${@:4}" --out "$model" 2>"$log" || { cat "$log"; return 1; }
-    scores=$(dyngraph eval "$model" "$held_out") || return 1
+    dyngraph train "$task" "${@:4}" --threads 1 --out "$model" 2>"$log" || { cat "$log"; return 1; }
+    scores=$(dyngraph eval "$model" "$held_out" --threads 1) || return 1
     python3 -c 'import json, sys; sys.exit(not eval(sys.argv[1], json.loads(sys.argv[2])))' "$bound" "$scores" ||
         { echo "FAIL $task misses $bound: $scores"; return 1; }
     echo "ok   $task has $bound in $SECONDS s: $scores"

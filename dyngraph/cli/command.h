@@ -4,6 +4,7 @@
 
 #include "dyngraph/cli/arguments.h"
 #include "dyngraph/models/network.h"
+#include "dyngraph/models/ranks/ranks.h"
 #include "dyngraph/pretrained/pretrained.h"
 
 /* The value name of a flag that may be followed by two aligned files. */
@@ -32,10 +33,12 @@ void print_verb_help(const verb *action, const arguments *line);
 typedef struct {
     dg_context *context;
     dg_graph *graph;
+    dg_team *team; /* If a verb makes one before workspace_configure, its graphs are profiled too. */
     network net;
     pretrained *folder; /* In place of `net`. */
     settings options;   /* The verb's flags and graph_flags. */
     FILE *trace;
+    ranks group; /* Set before workspace_open. Only rank 0 traces and profiles. */
 } workspace;
 
 /* The flags of every verb that runs a graph. */
@@ -51,6 +54,11 @@ dg_status workspace_configure(workspace *work, const arguments *line, dg_error *
 dg_status workspace_report(workspace *work, dg_error *error);
 size_t workspace_weight_bytes(const workspace *work);
 void workspace_close(workspace *work);
+
+/* Prints the message, unless it is empty because that has been done. */
+static inline void tell_failure(const dg_error *error) {
+    if (*error->message) (void)fprintf(stderr, "dyngraph: %s\n", error->message);
+}
 
 /* Whether both paths exist, and are one file. */
 bool same_file(const char *a, const char *b);

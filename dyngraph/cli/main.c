@@ -67,6 +67,6 @@ int main(int count, char **words) {
     if ((fflush(stdout) != 0 || ferror(stdout)) && status == DG_OK)
         status = dg_error_set(&error, DG_ERROR_IO, "cannot write the output: %s", strerror(errno));
     if (status == DG_OK) return EXIT_SUCCESS;
-    (void)fprintf(stderr, "dyngraph: %s\n", error.message);
+    tell_failure(&error);
     return status == DG_ERROR_ARGUMENT ? EXIT_USAGE : EXIT_FAILURE;
 }

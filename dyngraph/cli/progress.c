@@ -1,5 +1,6 @@
 #include "dyngraph/cli/progress.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -54,13 +55,36 @@ static bool line_is_due(const progress *display, const training_report *report) 
     return report->event == TRAINING_DONE || report->epoch == 1 || silence >= EPOCH_INTERVAL;
 }
 
+static void summarise(const training_report *report) {
+    if (report->fraction < 1) (void)fputs("stopped early, as the dev loss no longer falls\n", stderr);
+    if (report->best_epoch && report->best_epoch != report->epoch)
+        (void)fprintf(stderr, "keeping epoch %zu, with dev loss %.4f\n", report->best_epoch,
+                      report->best_loss);
+    const update_costs *costs = &report->costs;
+    if (!costs->updates) return;
+    double milliseconds = 1e3 / (double)costs->updates;
+    (void)fprintf(stderr,
+                  "each update: %.3f ms for gradients, %.3f ms to exchange %" PRIu64
+                  " bytes, %.3f ms to step\n",
+                  costs->gradient_seconds * milliseconds, costs->exchange_seconds * milliseconds,
+                  costs->bytes / costs->updates, costs->step_seconds * milliseconds);
+}
+
 void progress_show(void *closure, const training_report *report) {
     progress *display = closure;
-    if (line_is_due(display, report)) {
+    if (report->event == TRAINING_RESUMED) {
+        (void)fprintf(stderr, "resuming in epoch %zu, after update %" PRIu64 "\n", report->epoch,
+                      report->updates);
+        display->last_line = report->seconds;
+    } else if (report->event == TRAINING_UNSAVED) {
+        progress_erase(display);
+        (void)fprintf(stderr, "going on without a new checkpoint: %s\n", report->fault);
+    } else if (line_is_due(display, report)) {
         char line[LINE_SIZE];
         describe(report, line);
         progress_erase(display);
         (void)fprintf(stderr, "%s\n", line);
+        if (report->event == TRAINING_DONE) summarise(report);
         display->last_line = report->seconds;
     } else if (display->terminal && report->seconds - display->last_bar >= BAR_INTERVAL) {
         draw_bar(display, report);

@@ -2,6 +2,7 @@
 #include <sys/stat.h>
 
 #include "dyngraph/cli/command.h"
+#include "dyngraph/cli/launcher.h"
 
 enum { TRACE_EVENTS = 100000 };
 
@@ -85,8 +86,9 @@ static dg_status read_device_flags(const arguments *line, settings *chosen, dg_e
     return status == DG_OK ? check_distinct_output(line, "trace", error) : status;
 }
 
-static int threads_for(const settings *chosen) {
-    return setting_given(chosen, "threads") ? (int)setting_integer(chosen, "threads") : DG_ALL_CORES;
+static int threads_for(const settings *chosen, const ranks *group) {
+    if (setting_given(chosen, "threads")) return (int)setting_integer(chosen, "threads");
+    return group->link ? launcher_share_of_cores(group) : DG_ALL_CORES;
 }
 
 dg_status workspace_open(workspace *work, const verb *action, const arguments *line, dg_error *error) {
@@ -94,28 +96,51 @@ dg_status workspace_open(workspace *work, const verb *action, const arguments *l
     if (read_device_flags(line, &chosen, error) != DG_OK) return error->status;
     settings_declare(&work->options, action->flags);
     if (runs_graph(action)) settings_declare(&work->options, graph_flags);
-    work->context =
-        dg_context_new(DG_CONTEXT_OPTIONS(.device = setting_text(&chosen, "device"),
-                                          .allow_tf32 = setting_on(&chosen, "tf32"),
-                                          .pool_strategy = setting_text(&chosen, "pool-strategy"),
-                                          .region_bytes = (size_t)setting_integer(&chosen, "region-size"),
-                                          .trace = setting_text(&chosen, "trace"),
-                                          .threads = runs_graph(action) ? threads_for(&chosen) : 1),
-                       error);
+    const char *device = setting_text(&chosen, "device");
+    char local_gpu[32];
+    (void)snprintf(local_gpu, sizeof local_gpu, "cuda:%d", work->group.place.local_rank);
+    work->context = dg_context_new(
+        DG_CONTEXT_OPTIONS(.device = strcmp(device, "cuda") == 0 ? local_gpu : device,
+                           .allow_tf32 = setting_on(&chosen, "tf32"),
+                           .pool_strategy = setting_text(&chosen, "pool-strategy"),
+                           .region_bytes = (size_t)setting_integer(&chosen, "region-size"),
+                           .trace = ranks_lead(&work->group) ? setting_text(&chosen, "trace") : "",
+                           .threads = runs_graph(action) ? threads_for(&chosen, &work->group) : 1),
+        error);
     if (work->context) work->graph = dg_graph_new(work->context, error);
     return work->graph ? DG_OK : error->status;
 }
 
+static bool is_profiled(const workspace *work) {
+    return ranks_lead(&work->group) && (work->trace || setting_on(&work->options, "profile"));
+}
+
+static dg_status configure_graph(const workspace *work, dg_graph *graph, size_t trace_events,
+                                 dg_error *error) {
+    dg_graph_set_batching(graph, !setting_on(&work->options, "no-batching"));
+    if (!is_profiled(work) || dg_profile_start(graph, work->trace ? trace_events : 0) == DG_OK) return DG_OK;
+    return graph_failure(graph, error);
+}
+
+static dg_graph *team_graph(const workspace *work, size_t index) {
+    return work->team ? dg_team_graph(work->team, index) : NULL;
+}
+
 dg_status workspace_configure(workspace *work, const arguments *line, dg_error *error) {
-    dg_graph_set_batching(work->graph, !setting_on(&work->options, "no-batching"));
-    dg_status status = open_output(work, line, "profile-trace", &work->trace, error);
-    if (status != DG_OK || (!work->trace && !setting_on(&work->options, "profile"))) return status;
-    return dg_profile_start(work->graph, work->trace ? TRACE_EVENTS : 0) == DG_OK
-               ? DG_OK
-               : graph_failure(work->graph, error);
+    dg_status status =
+        ranks_lead(&work->group) ? open_output(work, line, "profile-trace", &work->trace, error) : DG_OK;
+    if (status == DG_OK) status = configure_graph(work, work->graph, TRACE_EVENTS, error);
+    size_t size = 0;
+    while (team_graph(work, size)) size++;
+    for (size_t i = 0; status == DG_OK && i < size; i++)
+        status = configure_graph(work, team_graph(work, i), TRACE_EVENTS / size, error);
+    return status;
 }
 
 dg_status workspace_report(workspace *work, dg_error *error) {
+    for (size_t i = 0; is_profiled(work) && team_graph(work, i); i++)
+        if (dg_profile_merge(work->graph, team_graph(work, i)) != DG_OK)
+            return graph_failure(work->graph, error);
     if (setting_on(&work->options, "profile")) dg_profile_write_table(work->graph, dg_write_to_file, stderr);
     if (dg_context_end_trace(work->context, error) != DG_OK) return error->status;
     if (!work->trace) return DG_OK;
@@ -130,6 +155,7 @@ size_t workspace_weight_bytes(const workspace *work) {
 
 void workspace_close(workspace *work) {
     if (work->trace) (void)fclose(work->trace);
+    dg_team_free(work->team);
     dg_graph_free(work->graph);
     network_free(&work->net);
     pretrained_free(work->folder);

@@ -13,11 +13,12 @@ typedef struct {
     const char *op, *phase;
     size_t nodes;
     double start, seconds;
+    size_t lane; /* 0, or which of the merged profiles it came from. */
 } event;
 
 typedef struct dg_profile {
     double origin;
-    size_t row_count, event_count, event_capacity;
+    size_t row_count, event_count, event_capacity, merged;
     dg_profile_row rows[MOST_ROWS];
     event events[];
 } dg_profile;
@@ -66,7 +67,8 @@ void dg_profile_add(dg_graph *graph, const char *op, const char *phase, size_t n
     dg_profile *profile = graph->profile;
     double seconds = dg_profile_now(graph) - start;
     if (profile->event_count < profile->event_capacity)
-        profile->events[profile->event_count++] = (event){op, phase, nodes, start - profile->origin, seconds};
+        profile->events[profile->event_count++] =
+            (event){op, phase, nodes, start - profile->origin, seconds, 0};
     dg_profile_row *row = row_for(profile, op, phase);
     if (!row) return;
     row->calls++;
@@ -87,6 +89,37 @@ static int slowest_first(const void *a, const void *b) {
 
 static dg_status not_started(dg_graph *graph) {
     return dg_failure_status(dg_graph_fail(graph, DG_ERROR_ARGUMENT, "no profile has been started"));
+}
+
+static void merge_events(dg_profile *profile, const dg_profile *other) {
+    /* Times count from the earlier start. */
+    double origin = profile->origin < other->origin ? profile->origin : other->origin;
+    for (size_t i = 0; i < profile->event_count; i++) profile->events[i].start += profile->origin - origin;
+    profile->origin = origin;
+    for (size_t i = 0; i < other->event_count && profile->event_count < profile->event_capacity; i++) {
+        event *copy = &profile->events[profile->event_count++];
+        *copy = other->events[i];
+        copy->start += other->origin - origin;
+        copy->lane += profile->merged + 1;
+    }
+    profile->merged += other->merged + 1;
+}
+
+dg_status dg_profile_merge(dg_graph *graph, const dg_graph *other) {
+    if (!other || other == graph)
+        return dg_failure_status(
+            dg_graph_fail(graph, DG_ERROR_ARGUMENT, "a profile merges with another graph's"));
+    if (!graph->profile || !other->profile) return not_started(graph);
+    for (size_t i = 0; i < other->profile->row_count; i++) {
+        const dg_profile_row *from = &other->profile->rows[i];
+        dg_profile_row *row = row_for(graph->profile, from->op, from->phase);
+        if (!row) continue;
+        row->calls += from->calls;
+        row->nodes += from->nodes;
+        row->seconds += from->seconds;
+    }
+    merge_events(graph->profile, other->profile);
+    return DG_OK;
 }
 
 dg_status dg_profile_write_table(dg_graph *graph, dg_writer write, void *closure) {
@@ -116,10 +149,10 @@ dg_status dg_profile_write_trace(dg_graph *graph, dg_writer write, void *closure
         /* Whole numbers, since a locale may change the decimal point. */
         uint64_t start = (uint64_t)(e->start * 1e9), length = (uint64_t)(e->seconds * 1e9);
         dg_print(&printer,
-                 "%s\n{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":1,\"tid\":1,\"ts\":%" PRIu64
+                 "%s\n{\"name\":\"%s\",\"cat\":\"%s\",\"ph\":\"X\",\"pid\":1,\"tid\":%zu,\"ts\":%" PRIu64
                  ".%03" PRIu64 ",\"dur\":%" PRIu64 ".%03" PRIu64 ",\"args\":{\"nodes\":%zu}}",
-                 i ? "," : "", e->op, e->phase, start / 1000, start % 1000, length / 1000, length % 1000,
-                 e->nodes);
+                 i ? "," : "", e->op, e->phase, e->lane + 1, start / 1000, start % 1000, length / 1000,
+                 length % 1000, e->nodes);
     }
     dg_print(&printer, "\n]}\n");
     return dg_printer_finish(&printer, graph);

@@ -2,7 +2,7 @@
 
 void *corpus_add(corpus *examples, size_t bytes, size_t predictions) {
     void *data = calloc(1, bytes);
-    if (data && array_push(examples, (example){data, predictions})) return data;
+    if (data && array_push(examples, (example){data, predictions, bytes})) return data;
     free(data);
     return NULL;
 }

@@ -8,10 +8,15 @@ typedef struct {
     void *data; /* One heap block, in the task's own layout. */
     /* How many terms its loss sums: the unit in which loss and speed are reported. */
     size_t predictions;
+    size_t bytes; /* Of its data, and so a measure of its cost. */
 } example;
 
 /* Zeroed, it is empty. */
-typedef ARRAY(example) corpus;
+typedef struct {
+    example *items;
+    size_t count, capacity;
+    uint32_t digest; /* Of the text that they were read from, and of the vocabularies. */
+} corpus;
 
 /* Appends an example and returns its `bytes` of zeroed data, which belong to the corpus and never move. NULL
  * without memory. */

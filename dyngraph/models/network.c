@@ -1,5 +1,7 @@
 #include "dyngraph/models/network.h"
 
+#include <zlib.h>
+
 #include "dyngraph/models/training.h"
 
 void network_init(network *net, const task *kind) {
@@ -35,6 +37,18 @@ void labelled_input_close(labelled_input *input) {
     *input = (labelled_input){0};
 }
 
+/* The vocabularies tell apart two ways of reading one file, such as by other columns. */
+static uint32_t digest_of(labelled_input input, const blueprint *plan) {
+    uint32_t targets = input.targets ? lines_digest(input.targets) : 0;
+    uLong digest = crc32_z(lines_digest(input.lines), (const Bytef *)&targets, sizeof targets);
+    for (const vocabulary *words = plan->vocabularies; words < plan->vocabularies + MAX_VOCABULARIES; words++)
+        for (int32_t id = 0; id < vocabulary_size(words); id++) {
+            span word = vocabulary_word(words, id);
+            digest = crc32_z(digest, (const Bytef *)word.start, word.length + 1);
+        }
+    return (uint32_t)digest;
+}
+
 dg_status network_read_corpus(network *net, const char *path, const char *targets_path, bool training,
                               corpus *examples, dg_error *error) {
     labelled_input input;
@@ -44,6 +58,7 @@ dg_status network_read_corpus(network *net, const char *path, const char *target
         status = dg_error_set(error, DG_ERROR_FORMAT, "%s holds no examples", lines_name(input.lines));
     if (status == DG_OK && training && net->task->choose_defaults)
         net->task->choose_defaults(&net->plan, examples);
+    if (status == DG_OK) examples->digest = digest_of(input, &net->plan);
     labelled_input_close(&input);
     return status;
 }

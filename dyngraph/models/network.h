@@ -33,6 +33,19 @@ dg_status network_save(const network *net, const char *path, dg_error *error);
 /* Fills a zeroed network. */
 dg_status network_load(network *net, dg_context *context, const char *path, dg_error *error);
 
+/* What network_save writes beside the weights, with room for one more entry. Free it after a failure too. */
+typedef struct {
+    dg_metadata entries[4];
+    size_t count;
+    char *config, *vocabularies;
+} network_metadata;
+dg_status network_metadata_fill(network_metadata *notes, const network *net, dg_error *error);
+void network_metadata_free(network_metadata *notes);
+/* Sets the settings that the file holds. */
+dg_status network_read_config(network *net, const dg_model_file *file, dg_error *error);
+/* Parses the JSON object at `key` into `*value`, which starts as NULL; release it after a failure too. */
+dg_status metadata_object(const dg_model_file *file, const char *key, json_t **value, dg_error *error);
+
 /* Opens `path`, and `targets_path` unless it is NULL. Close the input after a failure too. */
 dg_status labelled_input_open(labelled_input *input, const task *kind, const char *path,
                               const char *targets_path, dg_error *error);

@@ -55,19 +55,30 @@ static char *to_text(json_t *value) {
     return text;
 }
 
-dg_status network_save(const network *net, const char *path, dg_error *error) {
+dg_status network_metadata_fill(network_metadata *notes, const network *net, dg_error *error) {
     char *config = to_text(network_config(net)), *vocabularies = to_text(describe_vocabularies(net));
-    const dg_metadata metadata[] = {
-        {"task", net->task->name}, {"config", config}, {"vocabularies", vocabularies}};
-    dg_status status = config && vocabularies ? dg_model_save(net->model, path, metadata,
-                                                              sizeof metadata / sizeof metadata[0], error)
-                                              : out_of_memory(error);
-    free(config);
-    free(vocabularies);
+    *notes =
+        (network_metadata){{{"task", net->task->name}, {"config", config}, {"vocabularies", vocabularies}},
+                           3,
+                           config,
+                           vocabularies};
+    return config && vocabularies ? DG_OK : out_of_memory(error);
+}
+
+void network_metadata_free(network_metadata *notes) {
+    free(notes->config);
+    free(notes->vocabularies);
+}
+
+dg_status network_save(const network *net, const char *path, dg_error *error) {
+    network_metadata notes;
+    dg_status status = network_metadata_fill(&notes, net, error);
+    if (status == DG_OK) status = dg_model_save(net->model, path, notes.entries, notes.count, error);
+    network_metadata_free(&notes);
     return status;
 }
 
-static dg_status parse_object(const dg_model_file *file, const char *key, json_t **value, dg_error *error) {
+dg_status metadata_object(const dg_model_file *file, const char *key, json_t **value, dg_error *error) {
     const char *text = dg_model_file_metadata(file, key);
     if (text && dg_json_parse(text, strlen(text), 0, value, NULL) == DG_ERROR_MEMORY)
         return out_of_memory(error);
@@ -85,9 +96,9 @@ static dg_status restore_setting(settings *values, const char *name, const json_
     return status == DG_OK ? settings_set(values, name, setting_number(&parsed, name), error) : status;
 }
 
-static dg_status restore_config(network *net, const dg_model_file *file, dg_error *error) {
+dg_status network_read_config(network *net, const dg_model_file *file, dg_error *error) {
     json_t *config = NULL, *value;
-    dg_status status = parse_object(file, "config", &config, error);
+    dg_status status = metadata_object(file, "config", &config, error);
     const char *name;
     json_object_foreach(config, name, value) {
         if (status == DG_OK) status = restore_setting(&net->plan.config, name, value, error);
@@ -110,7 +121,7 @@ static dg_status restore_words(vocabulary *words, const char *name, const json_t
 
 static dg_status restore_vocabularies(network *net, const dg_model_file *file, dg_error *error) {
     json_t *lists = NULL;
-    dg_status status = parse_object(file, "vocabularies", &lists, error);
+    dg_status status = metadata_object(file, "vocabularies", &lists, error);
     const char *const *names = net->task->vocabulary_names;
     for (size_t i = 0; status == DG_OK && i < MAX_VOCABULARIES && names[i]; i++)
         status = restore_words(&net->plan.vocabularies[i], names[i], json_object_get(lists, names[i]), error);
@@ -127,7 +138,7 @@ static dg_status restore_blueprint(network *net, const dg_model_file *file, dg_e
     if (!task_find(name))
         return dg_error_set(error, DG_ERROR_FORMAT, "this version lacks its task, \"%s\"", name);
     network_init(net, task_find(name));
-    dg_status status = restore_config(net, file, error);
+    dg_status status = network_read_config(net, file, error);
     return status == DG_OK ? restore_vocabularies(net, file, error) : status;
 }
 

@@ -15,6 +15,12 @@ static inline uint64_t random_next(random_stream *stream) {
     return z ^ (z >> 31);
 }
 
+/* A stream of its own for each `number`. */
+static inline random_stream random_branch(random_stream parent, uint64_t number) {
+    random_stream keyed = {random_next(&parent) ^ number};
+    return (random_stream){random_next(&keyed)};
+}
+
 /* In [0, 1). */
 static inline double random_uniform(random_stream *stream) {
     return (double)(random_next(stream) >> 11) * 0x1p-53;

@@ -32,9 +32,9 @@ typedef struct {
 /* What a loss is built in. The graph is cleared after each minibatch, so dg_pool_alloc(pool) is scratch. */
 typedef struct {
     dg_graph *graph;
-    dg_pool *pool; /* The current one. */
-    bool training; /* False for held-out data: no dropout. */
-    random_stream *random;
+    dg_pool *pool;         /* The current one. */
+    bool training;         /* False for held-out data: no dropout. */
+    random_stream *random; /* The example's own. */
 } loss_context;
 
 /* One run of `decode` or `eval`. */
@@ -85,7 +85,7 @@ typedef struct {
      * nothing. `plan` outlives it, and may come from a file. The caller checks dg_model_error. */
     size_t network_size;
     dg_status (*build)(void *network, dg_model *model, const blueprint *plan, dg_error *error);
-    /* The summed loss of one example's data. Errors go to the graph. */
+    /* The summed loss of one example's data. Errors go to the graph. Several threads call it at once. */
     dg_expr (*loss)(const void *network, const loss_context *context, const void *data);
 
     /* Answers job->input.lines on job->output as it reads, in memory that does not grow with the input. */

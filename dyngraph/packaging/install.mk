@@ -1,4 +1,4 @@
-# make install     PREFIX, DESTDIR and the folders below are honoured; the CUDA plug-in goes too if it was built
+# make install     PREFIX, DESTDIR and the folders below are honoured; the CUDA and MPI plug-ins go too if they were built
 # make uninstall   with the same settings
 # make dist        $(BUILD)/dyngraph-VERSION.tar.gz, from the files that git tracks
 
@@ -14,7 +14,7 @@ LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 MANDIR ?= $(PREFIX)/share/man
 
-# The installed command finds the CUDA plug-in in the prefix, wherever that is.
+# The installed command finds the plug-ins in the prefix, wherever that is.
 $(BUILD)/dyngraph: private CORE_LIBS += -Wl,-rpath,'$$ORIGIN/../lib'
 
 export_settings = BUILD='$(BUILD)' DESTDIR='$(DESTDIR)' PREFIX='$(PREFIX)' BINDIR='$(BINDIR)' LIBDIR='$(LIBDIR)' \

@@ -47,9 +47,9 @@ place 644 "$LIBDIR/libdyngraph.a" cat "$BUILD/libdyngraph.a"
 place 755 "$LIBDIR/libdyngraph.so.$VERSION" cat "$BUILD/libdyngraph.so"
 link_library "libdyngraph.so.$VERSION" "libdyngraph.so.$ABI_VERSION"
 link_library "libdyngraph.so.$ABI_VERSION" libdyngraph.so
-if [ "$action" = uninstall ] || [ -f "$BUILD/libdyngraph-cuda.so" ]; then
-    place 755 "$LIBDIR/libdyngraph-cuda.so" cat "$BUILD/libdyngraph-cuda.so"
-fi
+for plugin in libdyngraph-cuda.so libdyngraph-mpi.so; do
+    if [ "$action" = uninstall ] || [ -f "$BUILD/$plugin" ]; then place 755 "$LIBDIR/$plugin" cat "$BUILD/$plugin"; fi
+done
 place 644 "$LIBDIR/pkgconfig/dyngraph.pc" fill dyngraph/packaging/dyngraph.pc.in
 for name in dyngraph-config dyngraph-config-version; do
     place 644 "$LIBDIR/cmake/dyngraph/$name.cmake" fill "dyngraph/packaging/$name.cmake.in"

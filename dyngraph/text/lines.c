@@ -21,6 +21,7 @@ struct line_reader {
     bool after_cr;
     char_array raw, text;
     size_t number;
+    uint32_t digest;
     dg_error error;
     char name[];
 };
@@ -44,6 +45,10 @@ void lines_close(line_reader *reader) {
     array_free(&reader->raw);
     array_free(&reader->text);
     free(reader);
+}
+
+uint32_t lines_digest(const line_reader *reader) {
+    return reader->digest;
 }
 
 const char *lines_name(const line_reader *reader) {
@@ -201,6 +206,8 @@ bool lines_next(line_reader *reader, text_line *line) {
         out_of_memory(&reader->error);
         return false;
     }
+    reader->digest =
+        (uint32_t)crc32_z(reader->digest, (const Bytef *)reader->text.items, reader->text.count + 1);
     *line = (text_line){
         {reader->text.items, reader->text.count}, {reader->raw.items, raw.length}, reader->number};
     return true;

@@ -31,6 +31,9 @@ dg_status lines_status(const line_reader *reader, dg_error *error);
 bool lines_ready(line_reader *reader);
 bool lines_ready_within(line_reader *reader, int milliseconds);
 
+/* The CRC-32 of the lines given so far, each as its `text` and a NUL. */
+uint32_t lines_digest(const line_reader *reader);
+
 /* The path, or "standard input"; it belongs to the reader. */
 const char *lines_name(const line_reader *reader);
 /* Fills `error` with "FILE:NUMBER: message" and returns DG_ERROR_FORMAT. */

@@ -66,10 +66,28 @@ START_TEST(the_profile_counts_calls_and_traces_the_first) {
 }
 END_TEST
 
+START_TEST(a_merged_profile_has_both_totals_and_a_track_for_each) {
+    dg_graph *other = dg_graph_new(context, NULL);
+    ASSERT_OK(dg_profile_start(other, 9));
+    ck_assert_int_eq(dg_profile_merge(graph, other), DG_ERROR_ARGUMENT);
+    dg_graph_clear_error(graph);
+    ASSERT_OK(dg_profile_start(graph, 99));
+    ASSERT_OK(try_read(dg_tanh(dg_input(other, DG_SHAPE(1), FLOATS(1)))));
+    ASSERT_OK(try_read(dg_tanh(VECTOR(2))));
+    ASSERT_OK(dg_profile_merge(graph, other));
+    dg_graph_free(other);
+    ck_assert_uint_eq(forward_calls("tanh"), 2);
+    text[0] = '\0';
+    ASSERT_OK(dg_profile_write_trace(graph, append, NULL));
+    ck_assert(strstr(text, "\"tid\":1,") && strstr(text, "\"tid\":2,"));
+}
+END_TEST
+
 const char *add_tests(TCase *tests) {
     use_fixture(tests);
     tcase_add_test(tests, text_lists_nodes_by_pool);
     tcase_add_test(tests, dot_keeps_names_as_text);
     tcase_add_test(tests, the_profile_counts_calls_and_traces_the_first);
+    tcase_add_test(tests, a_merged_profile_has_both_totals_and_a_track_for_each);
     return "exec/inspect";
 }

@@ -26,7 +26,8 @@ END_TEST
 
 START_TEST(a_crf_keeps_a_sequence_consistent_where_single_tags_are_a_toss_up) {
     write_text("train", "a|X a|Y a|X a|Y a|X a|Y\na|Y a|X a|Y a|X a|Y a|X\n");
-    write_text("dev", "a|X a|NEW\na|NEW\n");
+    write_text("unseen", "a|X a|NEW\na|NEW\n");
+    run_ok("cat train unseen >dev");
     run_ok("dyngraph train tagger --crf --train train --dev dev --out m --epochs 60 " SMALL);
     const char *tags = run_ok("echo a a a a a a a a a a a a | dyngraph decode m");
     ck_assert_msg(!strstr(tags, "X a|X") && !strstr(tags, "Y a|Y"), "%s", tags);

@@ -19,6 +19,9 @@ DG_API dg_status dg_graph_write_dot(dg_graph *graph, dg_writer write, void *clos
 /* Starts a new profile, in the pool "profile". Totals cover every batch, and the trace the first
  * `trace_events`. On a device that queues its work, profiling waits for each batch. */
 DG_API dg_status dg_profile_start(dg_graph *graph, size_t trace_events);
+/* Adds the totals of `other`, an idle graph such as another thread's, and as many of its events as there is
+ * room for, on a track of their own. Both have a profile. */
+DG_API dg_status dg_profile_merge(dg_graph *graph, const dg_graph *other);
 /* Stops, and frees the profile. */
 DG_API void dg_profile_stop(dg_graph *graph);
 
