@@ -32,7 +32,8 @@ __attribute__((format(printf, 2, 3))) static bool reject(dg_embeddings *file, co
     va_start(arguments, format);
     (void)vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    dg_error_set(&file->error, DG_ERROR_FORMAT, "%s:%zu: %s", file->name, file->number, cause);
+    dg_error_set(&file->error, DG_ERROR_FORMAT, "%s:%zu: %s", file->name, file->number ? file->number : 1,
+                 cause);
     return false;
 }
 

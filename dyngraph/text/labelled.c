@@ -124,8 +124,12 @@ static dg_status begin_guessed_table(reading *in, table_place place, dg_error *e
     return DG_OK;
 }
 
-/* Tabs without a header separate a label from all that follows. */
-static bool tabs_have_header(reading *in, table_place place) {
+/* Tabs usually separate a label from all that follows, with no header. */
+static bool tabs_make_table(reading *in, table_place place) {
+    if (column_of_known_labels(in, place) == 1) return true;
+    in->label = 0;
+    in->text = 1;
+    if (table_begins_with_names(&in->table, place) && !first_row_is_data(in, place)) return true;
     try_header(in, place);
     if (in->text != NO_COLUMN) return true;
     return in->label != NO_COLUMN && count_tokens(next_word, field(in, in->label == 0 ? 1 : 0)) == 1;
@@ -135,7 +139,7 @@ static bool tabs_have_header(reading *in, table_place place) {
 static bool is_unnamed_table(reading *in, table_place place, size_t row_count) {
     if (!row_count) return false;
     bool has_labels = in->options.needs_labels || column_of_known_labels(in, place) != NO_COLUMN;
-    return has_labels && (place.delimiter == '\t' ? tabs_have_header(in, place) : row_count >= 2);
+    return has_labels && (place.delimiter == '\t' ? tabs_make_table(in, place) : row_count >= 2);
 }
 
 static dg_status choose_form(reading *in, dg_error *error) {

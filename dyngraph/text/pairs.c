@@ -105,19 +105,6 @@ static void begin_table(pair_reader *reader, table_place place, bool has_header)
     table->rows.quotes_are_text = quotes_are_text;
 }
 
-/* A header with names that we do not know: two single words, above rows that all have more. */
-static bool begins_with_names(table_reader *table, table_place place) {
-    size_t longer = 0;
-    for (size_t index = place.first; index < table->sample; index += table->rows.line_count) {
-        table_parse_sample(table, index, place.delimiter);
-        size_t words = count_tokens(next_word, rows_field(&table->rows, 0)) +
-                       count_tokens(next_word, rows_field(&table->rows, 1));
-        if (words && (words == 2) != (index == place.first)) return false;
-        longer += words > 2;
-    }
-    return longer >= ENOUGH_TO_TELL;
-}
-
 static void begin_lines(pair_reader *reader, table_place guess, size_t row_count) {
     table_reader *table = &reader->table;
     if (guess.delimiter != '\t' && row_count >= ENOUGH_TO_TELL && row_count == table->sample)
@@ -135,7 +122,7 @@ static dg_status begin_unnamed_table(pair_reader *reader, table_place place, tab
                           "expected a source and a target, but the line has %zu columns; if it is a header, "
                           "choose two with " NAME_THE_COLUMNS,
                           rows_width(rows));
-    if (late_header.delimiter || begins_with_names(table, place))
+    if (late_header.delimiter || table_begins_with_names(table, place))
         lines_note(rows->lines, rows_number(rows, late_header.delimiter ? late_header.first : place.first),
                    "this row is read as a pair; if it is a header, name its columns with " NAME_THE_COLUMNS);
     begin_table(reader, place, false);
@@ -204,13 +191,13 @@ static span first_column(pair_reader *reader, size_t number) {
     return rows->cells.count > 1 ? rows_cell(rows, column) : span_of(rows_peek(rows, 0));
 }
 
-static dg_status check_tab(pair_reader *reader, size_t number) {
-    span line = span_trim(span_of(rows_peek(&reader->table.rows, 0)));
-    if (reader->table.delimiter != '\t' || reader->table.heading.count || !line.length ||
-        strchr(rows_peek(&reader->table.rows, 0), '\t'))
-        return DG_OK;
-    return lines_fail(reader->table.rows.lines, number, &reader->error,
-                      "expected source<TAB>target, but \"%.*s\" has no tab", SPAN_EXCERPT(line));
+/* Without a header the likely fault is not a missing column, but spaces for the tab. */
+static bool explain_row(pair_reader *reader, size_t number) {
+    row_reader *rows = &reader->table.rows;
+    if (reader->table.delimiter == '\t' && !reader->table.heading.count && rows->cells.count == 1)
+        lines_fail(rows->lines, number, &reader->error, "expected source<TAB>target, but \"%.*s\" has no tab",
+                   SPAN_EXCERPT(rows_field(rows, 0)));
+    return false;
 }
 
 static bool next_row(pair_reader *reader, text_pair *pair) {
@@ -221,9 +208,8 @@ static bool next_row(pair_reader *reader, text_pair *pair) {
         pair->line = rows_number(rows, 0);
         if (!reader->table.delimiter)
             return keep_pair(reader, first_column(reader, pair->line), span_of(""), pair);
-        if (check_tab(reader, pair->line) != DG_OK ||
-            table_read_row(&reader->table, &kind, &reader->error) != DG_OK)
-            return false;
+        if (table_read_row(&reader->table, &kind, &reader->error) != DG_OK)
+            return explain_row(reader, pair->line);
     }
     return keep_pair(reader, rows_cell(rows, reader->source), rows_cell(rows, reader->target), pair);
 }

@@ -95,7 +95,7 @@ static bool copy_field(row_reader *rows, cursor *place, char delimiter, size_t l
     const char *opening = place->at + strspn(place->at, " ");
     cursor inside = {place->line, opening + 1};
     quoting found = *opening == '"' ? copy_quoted(rows, &inside, delimiter, line_limit) : NOT_QUOTED;
-    if (found == QUOTED && rows->quotes_are_text &&
+    if (found == QUOTED && rows->quotes_are_text && inside.line == place->line &&
         (rows->lacks_memory || !strchr(rows->text.items + start, '"')))
         found = NOT_QUOTED;
     rows->lacks_memory |= !array_push(&rows->cells, (row_cell){start, found == QUOTED});

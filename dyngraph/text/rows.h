@@ -18,9 +18,9 @@ typedef struct {
 /* Zeroed but for `lines`, it is ready. */
 typedef struct {
     line_reader *lines;
-    bool verbatim;        /* Takes each line as it was written. */
-    bool quotes_are_text; /* Unless they are around a field that has doubled ones, as only a spreadsheet's
-                             has. */
+    bool verbatim; /* Takes each line as it was written. */
+    /* Unless they are around several lines, or doubled quotes, as only a spreadsheet's are. */
+    bool quotes_are_text;
     ARRAY(held_line) ahead;
     size_t dropped; /* From the start of `ahead`. */
     bool lacks_memory;

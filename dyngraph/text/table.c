@@ -94,6 +94,18 @@ bool table_fits(table_reader *table, table_place place) {
     return 2 * fitting >= filled;
 }
 
+bool table_begins_with_names(table_reader *table, table_place place) {
+    size_t longer = 0;
+    for (size_t index = place.first; index < table->sample; index += table->rows.line_count) {
+        table_parse_sample(table, index, place.delimiter);
+        size_t words = count_tokens(next_word, rows_field(&table->rows, 0)) +
+                       count_tokens(next_word, rows_field(&table->rows, 1));
+        if (words && (words == 2) != (index == place.first)) return false;
+        longer += words > 2;
+    }
+    return longer >= LEAST_SAMPLE_LINES;
+}
+
 void table_begin_without_header(table_reader *table, char delimiter, size_t width) {
     table->delimiter = delimiter;
     table->least_width = table->most_width = width;

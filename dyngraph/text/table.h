@@ -42,6 +42,8 @@ table_place table_guess(table_reader *table, const char *delimiters, size_t *row
 size_t table_rows_above(table_reader *table, table_place place);
 /* Whether most of the sample's rows from there on could be those of one table. */
 bool table_fits(table_reader *table, table_place place);
+/* Whether the first row is two single words, above rows that all have more: perhaps an unusual header. */
+bool table_begins_with_names(table_reader *table, table_place place);
 
 /* Skips the header and what is above it, and notes that it did. */
 void table_begin(table_reader *table, table_place header);

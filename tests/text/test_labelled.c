@@ -33,6 +33,7 @@ static const char *const same_data[] = {
     ("\357\273\277Reviews, 2024;;\n;;\nid; Text ;LABEL\n1;good, \"so\" good;a\n;;\nid;Text;LABEL\n2;\"bad; "
      "sad\";b\n"),
     "Reviews\nsentence\tlabel\n\"good, \"\"so\"\" good\"\ta\nbad; sad\tb\n",
+    "\nLabel\tText\t\na\tgood, \"so\" good\t\nb\tbad; sad\t\n",
     "sep=,\nAvis,Note\n\"good, \"\"so\"\" good\", a\nbad; sad, b\n",
 };
 
@@ -56,6 +57,7 @@ static const struct {
     {"id,label,text,date\n1,good,today\n", "in:2: a column is missing"},
     {"a,one, two\nb,three four five six\na,seven\nb,eight\n", "in:1: this row has 3 fields"},
     {"a\tb\nc\td\ne\tf\ng\th\nlabel\ttext\n", "in:5: this looks like a header, but 4 rows"},
+    {"Note\tAvis\na\tso good\nb\tso bad\na\tnot bad\n", "a=so good/b=so bad/a=not bad/"},
     {"a ||| x\nb y\n", "in:2: expected label ||| text"},
     {"only text\n", "in:1: expected label<TAB>text"},
     {"id,stars,words\n1,5,good\n", "in:1: cannot find the label and the text"},
@@ -91,6 +93,7 @@ START_TEST(known_labels_tell_a_table_from_plain_text) {
     labelled_options options = {.is_label = is_a_or_b};
     ck_assert_str_eq(read_text("a,\"x, y\"\n\nb,z\n", options), "a=x, y/=/b=z/");
     ck_assert_str_eq(read_text("Avis;Note\nx;a\ny;b\n", options), "a=x/b=y/");
+    ck_assert_str_eq(read_text("x\ta\ny\tb\n", options), "a=x/b=y/");
     ck_assert_str_eq(read_text("well, x\nyes, y\n", options), "=well, x/=yes, y/");
     ck_assert_str_eq(read_text("x\nrating, review\ny\n", options), "=x/=rating, review/=y/");
 }

@@ -45,6 +45,7 @@ static const struct {
     {"\"Hi\"\t\"Hallo\"\nf\tg\n", "[\"Hi\"|\"Hallo\"][f|g]"},
     {"\"a, b\"\t\"c, d\"\nf\t\"g, h\"\ni\tj\n", "[a, b|c, d][f|g, h][i|j]"},
     {"\"open\ta\nb\tclosed\"\n", "[\"open|a][b|closed\"]"},
+    {"\"a\nb\"\tc\nd\te\n", "[a b|c][d|e]"},
     /* One name is not a header, and a doubtful row is kept. */
     {"word\tW ER D\nno\tno\n", "[word|W ER D][no|no]"},
     {"Quelle\tZiel\na b\tc\nd e\tf\ng h\ti\n", "dyngraph: in:1: note: this row is read as a pair; if it is a "
