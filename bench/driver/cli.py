@@ -1,13 +1,14 @@
-"""Runs dyngraph and its peers side by side, on one core, and prints their rates: higher is better."""
+"""Runs dyngraph and its peers side by side, on the same cores, and prints their rates: higher is better."""
 
 import argparse
 import math
+import os
 import re
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from . import BenchError, notice, plot, programs, report
+from . import BenchError, notice, plot, programs, report, threads
 from .agree import compare_values
 from .jobs import Job
 from .measure import OURS, Schedule, measure, measure_machine
@@ -27,6 +28,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--rounds", type=int, metavar="N", help="turns that each side gets (default: 9, or 3 for a pretrained model)")
     add("--batch-size", type=int, metavar="N", help="for a pretrained model, instead of trying several")
     add("--seconds", type=float, default=0.25, metavar="S", help="mean length of a turn (default: %(default)s)")
+    add("--threads", type=int, default=1, metavar="N", help="cores for every side (default: %(default)s)")
     add("--isa", choices=["avx2"], help="hold every side to this instruction set")
     add("--device", default="cpu", metavar="NAME", help="cpu, or cuda or cuda:N, where the one peer is pytorch")
     add("--tf32", action="store_true", help="on CUDA, let both sides' matrix products round to TF32")
@@ -41,6 +43,10 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no peer is called {peer!r}; there are {', '.join(PEERS)}")
     if not re.fullmatch(r"cpu|cuda(:\d+)?", options.device):
         parser.error("--device is cpu, cuda or cuda:N")
+    if not 1 <= options.threads <= (cores := len(os.sched_getaffinity(0))):
+        parser.error(f"--threads is at least 1, and this process may use only {cores} cores")
+    if options.threads > 1 and (options.agree or options.plot or options.device != "cpu"):
+        parser.error("--threads takes none of --agree, --plot and --device")
     if options.tf32 and options.device == "cpu":
         parser.error("--tf32 needs --device cuda")
     if not all(
@@ -75,7 +81,7 @@ def check_agreement(workloads: list[Workload], sides: Sides, options: argparse.N
 
 
 def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespace) -> None:
-    peers = [name for name in sides if name in PEERS]
+    peers = threads.columns([name for name in sides if name in PEERS], options.threads)
     core = measure_machine(sides[OURS]) if options.device == "cpu" else None
     if core:
         notice(f"one core peaks at {core.flops / 1e9:.0f} GFLOP/s, and Adam at {1e9 / core.adam:.2f} ns a parameter")
@@ -84,7 +90,8 @@ def time_all(workloads: list[Workload], sides: Sides, options: argparse.Namespac
     results = []
     for workload, job, running, _ in prepared(workloads, sides, options.data):
         rounds = options.rounds or (3 if workload.kind is Kind.DECODING else 9)
-        result = measure(workload, job, running, core, Schedule(rounds, options.seconds, options.batch_size))
+        plan = Schedule(rounds, options.seconds, options.batch_size, options.threads)
+        result = measure(workload, job, threads.on_threads(workload, running, options.threads), core, plan)
         data = str(options.data) if options.data and workload.kind in (Kind.TRAINING, Kind.DECODING) else "synthetic"
         print(report.result_json(result, data) if options.json else report.result_row(result, peers), flush=True)
         results.append(result)
@@ -100,6 +107,8 @@ def run(options: argparse.Namespace) -> int:
         if in_python := [workload.name for workload in workloads if workload.ours != "c" and options.workloads]:
             raise BenchError(f"{in_python[0]} runs only on the CPU")
         workloads = [workload.on_gpu(options.device, options.tf32) for workload in workloads if workload.ours == "c"]
+    if options.threads > 1 and not options.workloads:
+        workloads = [workload for workload in workloads if workload.ours == "c"]
     if options.data is None and any(workload.kind is Kind.TRAINING for workload in workloads):
         notice("no --data: training on a seeded synthetic corpus")
     settings = programs.settings_for(options.isa)

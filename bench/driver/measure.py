@@ -9,6 +9,7 @@ from .decoding import request_watched
 from .jobs import Cost, Job
 from .programs import Program
 from .side import Answer, Side
+from .threads import last_cores, styles_for
 from .workloads import Kind, Workload
 
 OURS = "ours"
@@ -31,6 +32,7 @@ class Schedule:
     rounds: int
     seconds: float  # of a side's turn, on average
     batch_size: int | None = None  # in place of a decoding workload's choice of several
+    threads: int = 1
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class Result:
 
 def measure_machine(ours: Program) -> Machine:
     with closing(Side(OURS, ours, ["machine"])) as side:
-        side.pin()
-        fields = side.read("flops", "adam")
+        side.pin(last_cores(1))
+        [fields] = side.read("flops", "adam")
     return Machine(fields["flops"], fields["adam"])
 
 
@@ -112,20 +114,18 @@ def check_same_work(workload: Workload, peer: str, theirs: float, ours: float) -
         raise BenchError(f"{workload.name}: {peer} wrote {theirs:g} tokens and we {ours:g}, which is not the same work")
 
 
-def measure_decoding(workload: Workload, job: Job, sides: list[Side], plan: Schedule) -> Result:
+def measure_decoding(workload: Workload, job: Job, sides: dict[Side, list[str]], plan: Schedule) -> Result:
     """A turn takes seconds, so each side's best trial is also its first turn."""
     first, memory = {}, {}
-    for side in sides:
-        sizes = workload.styles[side.name].split()
-        if plan.batch_size and len(sizes) > 1:
-            sizes = [str(plan.batch_size)]
+    for side, styles in sides.items():
+        sizes = [str(plan.batch_size)] if plan.batch_size and len(styles) > 1 else styles
         first[side.name], memory[side.name] = choose_batch_size(side, sizes, job.turn)
         check_same_work(workload, side.name, first[side.name].value, first[OURS].value)
-    turns = run_rounds(sides, [job.turn] * len(sides), job, plan.rounds - 1)
+    turns = run_rounds(list(sides), [job.turn] * len(sides), job, plan.rounds - 1)
     amount = job.cost(0, job.turn * plan.rounds).amount
     rates = {name: amount / (first[name].seconds + sum(s for _, s in taken)) for name, taken in turns.items()}
-    styles = {side.name: side.style for side in sides}
-    return Result(workload.name, f"{workload.unit}/s", rates.pop(OURS), rates, styles, None, memory.pop(OURS), memory)
+    chosen = {side.name: side.style for side in sides}
+    return Result(workload.name, f"{workload.unit}/s", rates.pop(OURS), rates, chosen, None, memory.pop(OURS), memory)
 
 
 def measure(workload: Workload, job: Job, programs: dict[str, Program], core: Machine | None, plan: Schedule) -> Result:
@@ -136,13 +136,14 @@ def measure(workload: Workload, job: Job, programs: dict[str, Program], core: Ma
         for side in sides:
             side.read()
             if core:
-                side.pin()
+                side.pin(last_cores(plan.threads))
+        choices = {side: styles_for(workload, side.name, programs[side.name]) for side in sides}
         if workload.kind is Kind.DECODING:
-            return measure_decoding(workload, job, sides, plan)
+            return measure_decoding(workload, job, choices, plan)
         memory = sides[0].request(0, MEMORY_STEPS).bytes if workload.kind is Kind.SEARCH else None
-        paces = [choose_style(s, workload.styles.get(s.name, "").split(" "), plan.seconds / 4) for s in sides]
+        paces = [choose_style(side, choices[side], plan.seconds / 4) for side in sides]
         turns = run_rounds(sides, turn_counts(workload.kind, paces, plan.seconds), job, plan.rounds)
     rates = {name: median(cost.amount / seconds for cost, seconds in taken) for name, taken in turns.items()}
-    share = median(core.least_seconds(cost) / seconds for cost, seconds in turns[OURS]) if core else None
+    share = median(core.least_seconds(c) / plan.threads / seconds for c, seconds in turns[OURS]) if core else None
     styles = {side.name: side.style for side in sides[1:]}
     return Result(workload.name, f"{workload.unit}/s", rates.pop(OURS), rates, styles, share or None, memory)

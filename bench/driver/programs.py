@@ -36,6 +36,8 @@ class Settings:
 class Program:
     command: list[str]
     environment: dict[str, str]
+    copies: int = 1  # independent processes that each answer every request
+    styles_of: str | None = None  # the side whose styles it tries, if not its own
 
 
 class Absent(Exception):

@@ -4,11 +4,14 @@ import json
 import math
 import os
 import subprocess
+import time
 from contextlib import suppress
 from dataclasses import dataclass
 
 from . import BenchError
 from .programs import Program
+
+SETTLING_SECONDS = 0.02  # OpenMP's threads spin for a while after their work, into the next side's turn
 
 
 @dataclass(frozen=True)
@@ -25,43 +28,51 @@ class Side:
         self.name = name
         self.style = ""
         self._title = f"{name} ({arguments[0]})"
-        self._process = subprocess.Popen(
-            program.command + arguments,
-            env=os.environ | program.environment,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            bufsize=0,
-        )
+        self._threaded = "--threads" in program.command
+        command, environment = program.command + arguments, os.environ | program.environment
+        self._processes = [
+            subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+            for _ in range(program.copies)
+        ]
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self._processes[0].pid
 
     def close(self) -> None:
-        self._process.kill()
-        self._process.communicate()
+        for process in self._processes:
+            process.kill()
+            process.communicate()
 
-    def pin(self) -> None:
-        """Every side runs on the same core: the last that we may use, since the first takes most interrupts."""
-        with suppress(ProcessLookupError, FileNotFoundError):
-            for thread in os.listdir(f"/proc/{self.pid}/task"):
-                os.sched_setaffinity(int(thread), {max(os.sched_getaffinity(0))})
+    def pin(self, cores: set[int]) -> None:
+        for process in self._processes:
+            with suppress(ProcessLookupError, FileNotFoundError):
+                for thread in os.listdir(f"/proc/{process.pid}/task"):
+                    os.sched_setaffinity(int(thread), cores)
 
-    def read(self, *keys: str) -> dict[str, float]:
-        """The next line, which must have finite numbers under these keys."""
-        assert self._process.stdout
-        line = self._process.stdout.readline().decode(errors="replace")
+    def _read_from(self, process: "subprocess.Popen[bytes]", keys: tuple[str, ...]) -> dict[str, float]:
+        assert process.stdout
+        line = process.stdout.readline().decode(errors="replace")
         if not line:
-            raise BenchError(f"{self._title} ended early, with status {self._process.wait()}")
+            raise BenchError(f"{self._title} ended early, with status {process.wait()}")
         with suppress(ValueError, KeyError, TypeError):
             fields: dict[str, float] = json.loads(line)
             if all(math.isfinite(fields[key]) for key in keys):
                 return fields
         raise BenchError(f"{self._title} answered {line.strip()!r}")
 
+    def read(self, *keys: str) -> list[dict[str, float]]:
+        """Each copy's next line, which must have finite numbers under these keys."""
+        return [self._read_from(process, keys) for process in self._processes]
+
     def request(self, first: int, count: int) -> Answer:
-        assert self._process.stdin
-        with suppress(BrokenPipeError):  # the read says how it ended
-            self._process.stdin.write(f"{first} {count} {self.style}".rstrip().encode() + b"\n")
-        fields = self.read("seconds", "value")
-        return Answer(fields["seconds"], fields["value"], int(fields["bytes"]) if "bytes" in fields else None)
+        """The rates of copies add up."""
+        for process in self._processes:
+            assert process.stdin
+            with suppress(BrokenPipeError):  # the read says how it ended
+                process.stdin.write(f"{first} {count} {self.style}".rstrip().encode() + b"\n")
+        fields, *others = self.read("seconds", "value")
+        if self._threaded:
+            time.sleep(SETTLING_SECONDS)
+        seconds = 1 / sum(1 / copy["seconds"] for copy in (fields, *others))
+        return Answer(seconds, fields["value"], int(fields["bytes"]) if "bytes" in fields else None)

@@ -41,6 +41,7 @@ typedef struct {
     const workload_row *row;
     const char *ids_path, *weights_path, *device, *folder, *lines_path;
     bool profile, tf32, unshared;
+    long threads;
 } arguments;
 
 static const workload_row *find_workload(const char *name) {
@@ -59,6 +60,8 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
             parsed->tf32 = true;
         else if (strcmp(words[i], "--device") == 0 && i + 1 < count)
             parsed->device = words[++i];
+        else if (strcmp(words[i], "--threads") == 0 && i + 1 < count)
+            parsed->threads = strtol(words[++i], NULL, 10);
         else if (strcmp(words[i], "--ids") == 0 && i + 1 < count)
             parsed->ids_path = words[++i];
         else if (strcmp(words[i], "--model") == 0 && i + 1 < count)
@@ -70,12 +73,12 @@ static bool parse_arguments(int count, char **words, arguments *parsed) {
         else if (parsed->row || !(parsed->row = find_workload(words[i])))
             return false;
     }
-    return parsed->row != NULL;
+    return parsed->row && parsed->threads >= 1 && parsed->threads <= DG_MAX_THREADS;
 }
 
 static int usage(void) {
     (void)fputs("usage: bench-ours WORKLOAD [--ids FILE] [--save WEIGHTS] [--profile] [--no-sharing] "
-                "[--device NAME] [--tf32] [--model FOLDER --lines FILE]\n"
+                "[--threads N] [--device NAME] [--tf32] [--model FOLDER --lines FILE]\n"
                 "workloads:",
                 stderr);
     for (size_t i = 0; i < WORKLOAD_COUNT; i++) (void)fprintf(stderr, " %s", workloads[i].name);
@@ -135,13 +138,16 @@ static bool serve(bench *run, const arguments *given) {
 }
 
 static bool measure(bench *run, const arguments *given) {
-    const dg_context_options *options =
-        DG_CONTEXT_OPTIONS(.device = given->device, .allow_tf32 = given->tf32);
+    const dg_context_options *options = DG_CONTEXT_OPTIONS(.device = given->device, .allow_tf32 = given->tf32,
+                                                           .threads = (int)given->threads);
     if (!(run->context = dg_context_new(options, &run->error)) ||
-        !(run->graph = dg_graph_new(run->context, &run->error)) ||
-        !(run->model = dg_model_new(run->context, "weights", MODEL_SEED, &run->error)))
+
+        !(run->model = dg_model_new(run->context, "weights", MODEL_SEED, &run->error)) ||
+        !(run->team = dg_team_new(run->model, &run->error)))
         return false;
-    dg_graph_set_sharing(run->graph, !given->unshared);
+    run->graph = dg_team_graph(run->team, 0);
+    for (size_t i = 0; dg_team_graph(run->team, i); i++)
+        dg_graph_set_sharing(dg_team_graph(run->team, i), !given->unshared);
     if (given->profile && dg_profile_start(run->graph, 0) != DG_OK) return false;
     if (!(given->row->report ? given->row->report(run) : serve(run, given))) return false;
     return !given->profile || dg_profile_write_table(run->graph, dg_write_to_file, stderr) == DG_OK;
@@ -155,7 +161,7 @@ static const char *failure(const bench *run) {
 }
 
 int main(int count, char **words) {
-    arguments given = {0};
+    arguments given = {.threads = 1};
     if (!parse_arguments(count, words, &given)) return usage();
     bench run = {.ids_path = given.ids_path,
                  .folder = given.folder,
@@ -163,7 +169,7 @@ int main(int count, char **words) {
                  .variant = given.row->variant};
     bool measured = measure(&run, &given);
     if (!measured) (void)fprintf(stderr, "bench-ours: %s\n", failure(&run));
-    dg_graph_free(run.graph);
+    dg_team_free(run.team);
     dg_model_free(run.model);
     dg_context_free(run.context);
     return measured ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -7,6 +7,8 @@
 #include "dyngraph/models/tagger/network.h"
 #include "dyngraph/models/tree/network.h"
 
+#include <stdlib.h>
+
 enum { EMBEDDING = 128, TOKEN_INTEGERS = 3, NODE_INTEGERS = 4 };
 
 typedef struct training training;
@@ -19,6 +21,8 @@ struct training {
     dg_expr (*loss)(const training *state, dg_graph *graph, id_example item);
     dg_gradients *gradients;
     dg_trainer *trainer;
+    size_t *lengths; /* Of every example. */
+    size_t first;    /* The present batch's first example. */
 };
 
 static dg_expr malformed(dg_graph *graph) {
@@ -104,29 +108,32 @@ static bool set_up(bench *run) {
         return false;
     }
     if (!id_file_read(&state->ids, run->ids_path, &run->error)) return false;
+    if (!(state->lengths = calloc(state->ids.examples.count, sizeof *state->lengths))) return false;
+    for (size_t i = 0; i < state->ids.examples.count; i++)
+        state->lengths[i] = state->ids.examples.items[i].count;
     add_network(state, run->model, run->variant);
     state->gradients = dg_gradients_new(run->model, &run->error);
     state->trainer = dg_trainer_new(run->model, DG_TRAINER_OPTIONS(.optimiser = DG_ADAM), &run->error);
     return state->gradients && state->trainer;
 }
 
-static bool update(const training *state, dg_graph *graph, id_batch batch, float *loss) {
-    dg_expr *losses = graph_array(graph, batch.count, sizeof *losses);
-    if (!losses) return false;
-    for (size_t i = 0; i < batch.count; i++)
-        losses[i] = state->loss(state, graph, state->ids.examples.items[batch.first + i]);
-    if (dg_trainer_step(state->trainer, dg_sum(losses, batch.count), state->gradients, loss) != DG_OK)
-        return false;
-    dg_graph_clear(graph);
-    return true;
+static dg_expr example_loss(void *closure, dg_graph *graph, size_t index) {
+    const training *state = closure;
+    return state->loss(state, graph, state->ids.examples.items[state->first + index]);
 }
 
 static bool request(bench *run, int64_t first, int64_t count, answer *result) {
-    const training *state = run->state;
+    training *state = run->state;
     float loss = 0;
-    for (int64_t i = first; i < first + count; i++)
-        if (!update(state, run->graph, state->ids.batches.items[(size_t)i % state->ids.batches.count], &loss))
+    for (int64_t i = first; i < first + count; i++) {
+        id_batch batch = state->ids.batches.items[(size_t)i % state->ids.batches.count];
+        state->first = batch.first;
+        const dg_minibatch *examples =
+            DG_MINIBATCH(.count = batch.count, .lengths = state->lengths + batch.first, .loss = example_loss,
+                         .closure = state);
+        if (dg_team_step(run->team, state->trainer, examples, state->gradients, &loss, &run->error) != DG_OK)
             return false;
+    }
     result->value = loss;
     return true;
 }
@@ -135,6 +142,7 @@ static void tear_down(void *untyped) {
     training *state = untyped;
     dg_trainer_free(state->trainer);
     dg_gradients_free(state->gradients);
+    free(state->lengths);
     id_file_free(&state->ids);
 }
 

@@ -6,7 +6,8 @@
 
 typedef struct {
     dg_context *context;
-    dg_graph *graph;
+    dg_team *team;
+    dg_graph *graph; /* The team's first. */
     dg_model *model;
     const char *ids_path, *folder, *lines_path; /* Each may be NULL. */
     int32_t batch_size;                         /* Of the present request, for a pretrained model. */

@@ -85,6 +85,14 @@ class Compare(unittest.TestCase):
         self.assert_refused(self.compare("--device", "gpu"), "cpu, cuda or cuda:N")
         self.assert_refused(self.compare("--tf32"), "needs --device cuda")
 
+    @unittest.skipIf(len(os.sched_getaffinity(0)) < 2, "needs two cores")
+    def test_with_threads_the_peer_gets_them_too_and_copies_add_up(self):
+        result = json.loads(self.compare("--json", "--threads", "2", "--rounds", "2", "beam5").stdout)
+        self.assertEqual(list(result["peers"]), ["ours-1", "ours-apart", "pytorch"])
+        self.assertAlmostEqual(result["peers"]["ours-apart"], 2 * result["peers"]["ours-1"])
+        self.assertIn("--threads 2", (self.folder / "peer.arguments").read_text())
+        self.assert_refused(self.compare("--threads", str(len(os.sched_getaffinity(0)) + 1), "beam5"), "may use only")
+
     def test_sides_train_on_the_same_batches(self):
         run = self.compare("--rounds", "4", "char64")
         self.assertIn("synthetic", run.stderr)

@@ -41,12 +41,13 @@ def wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def serve(workload: Workload, device: torch.device) -> None:
+def serve(workload: Workload, device: torch.device, threads: int) -> None:
     """The device is the default only while preparing, since a default device slows every call."""
     gc.disable()
     print("{}", flush=True)
     for line in sys.stdin:
         first, count, style = line.split()
+        torch.set_num_threads(1 if "alone" in style else threads)
         with device:
             run = workload.prepare(int(first), int(count), frozenset(style.split("+")))
         wait_for(device)
@@ -63,16 +64,17 @@ def main() -> None:
     parser.add_argument("--load")
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--tf32", action="store_true")
+    parser.add_argument("--threads", type=int, default=1)
     arguments = parser.parse_args()
     if arguments.device.type == "cuda" and not torch.cuda.is_available():
         raise SystemExit("this PyTorch finds no GPU, or was built without CUDA")
     torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = arguments.tf32
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
+    torch.set_flush_denormal(True)  # before any thread starts, since they inherit it
+    torch.set_num_threads(arguments.threads)
     torch.manual_seed(1)
     with arguments.device:
         workload = WORKLOADS[arguments.workload](Weights(arguments.load), arguments.ids)
-    serve(workload, arguments.device)
+    serve(workload, arguments.device, arguments.threads)
 
 
 if __name__ == "__main__":
