@@ -10,6 +10,7 @@ typedef struct {
     const dg_step *step;
     dg_rows outputs, inputs, addend; /* On the side of W's rows, and of its columns. */
     int64_t m;
+    int64_t blocks; /* Of inputs, for coded_blocks_piece. */
 } product;
 
 /* With few rows, the time goes in fetching the weights. */
@@ -66,11 +67,28 @@ static void split_product(dg_call *call, const dg_matrix *w, dg_rows y, dg_rows 
         dg_run_divided(call, &(dg_division){forward_piece, &p, w->rows, DG_PANEL, work, false});
 }
 
+static void coded_blocks_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    const product *p = operands;
+    int64_t first = (p->m * part.first + p->blocks - 1) / p->blocks,
+            end = (p->m * part.end + p->blocks - 1) / p->blocks;
+    whole->coded_product(call, p->coded, p->outputs + first, p->inputs + first,
+                         dg_rows_from(p->addend, first), end - first);
+}
+
+/* Every part of an int8 matrix would round all the inputs again. So unless the matrix is tall, the threads
+ * share out the inputs, if each gets enough to hide its reading of the weights. */
 static void split_coded_product(dg_call *call, const dg_coded *w, dg_rows y, dg_rows x, dg_rows addend,
                                 int64_t m) {
-    product p = {.coded = w, .outputs = y, .inputs = x, .addend = addend, .m = m};
-    dg_run_divided(call, &(dg_division){forward_piece, &p, w->rows, DG_CODED_STRIP,
-                                        work_of(w->rows, w->columns, m), w->scales != NULL});
+    enum { FEWEST_INPUTS = 12, TALL = 8192 };
+    int64_t threads = dg_workers_free(call->split->workers, DG_JOB_KERNEL_WITH_ROOM);
+    double work = work_of(w->rows, w->columns, m);
+    product p = {.coded = w, .outputs = y, .inputs = x, .addend = addend, .m = m, .blocks = threads};
+    while (p.blocks < 4 * threads && m >= 4 * p.blocks * FEWEST_INPUTS) p.blocks *= 2;
+    if (w->scales && w->rows < TALL && m >= threads * FEWEST_INPUTS)
+        dg_run_divided(call, &(dg_division){coded_blocks_piece, &p, p.blocks, 1, work, true});
+    else
+        dg_run_divided(call,
+                       &(dg_division){forward_piece, &p, w->rows, DG_CODED_STRIP, work, w->scales != NULL});
 }
 
 static void input_gradient_piece(const dg_backend *whole, dg_call *call, const void *operands,
