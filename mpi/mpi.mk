@@ -5,13 +5,14 @@ MPICC ?= mpicc
 MPI_CFLAGS ?= $(patsubst -I%,-isystem %,$(shell $(MPICC) --showme:compile 2>/dev/null))
 MPI_LIBS ?= $(shell $(MPICC) --showme:link 2>/dev/null)
 MPI_PLUGIN := $(BUILD)/libdyngraph-mpi.so
-# openmpi-bin has the wrapper, and only libopenmpi-dev the header.
-HAS_MPI := $(shell $(CC) $(CPPFLAGS) $(MPI_CFLAGS) -E -include mpi.h -x c /dev/null >/dev/null 2>&1 && echo yes)
-needs_mpi = $(if $(HAS_MPI),,$(error This needs Open MPI: install libopenmpi-dev, or set MPICC))
+# The wrapper alone proves little: openmpi-bin has it without the header, and CC may be for another processor.
+can_build_mpi = $(and $(MPI_LIBS),$(shell echo 'int main(void) { return MPI_Finalize(); }' | \
+	$(CC) $(MPI_CFLAGS) -include mpi.h -x c - $(MPI_LIBS) -o /dev/null 2>/dev/null && echo yes))
+needs_mpi = $(if $(can_build_mpi),,$(error This needs Open MPI: install libopenmpi-dev, or set MPICC))
 
 .PHONY: mpi test-ranks
 mpi: $(MPI_PLUGIN)
-all: $(if $(HAS_MPI),$(MPI_PLUGIN))
+all: $(and $(filter all install test,$(GOALS)),$(can_build_mpi),$(MPI_PLUGIN))
 
 $(BUILD)/obj/mpi/%.o $(BUILD)/obj/examples/mpi/%.o $(BUILD)/obj/tests/ranks/mpi/%.o: TUNING = $(needs_mpi)$(MPI_CFLAGS)
 $(BUILD)/examples/mpi/%: private CORE_LIBS += $(MPI_LIBS)

@@ -20,6 +20,32 @@ static size_t packed_run(const dg_matrix *matrix, size_t index, size_t most, siz
     return columns - column < most ? columns - column : most;
 }
 
+enum { BLOCK = 4 };
+typedef float block_row
+    __attribute__((vector_size(BLOCK * sizeof(float)), aligned(sizeof(float)), may_alias));
+
+/* `from` is [rows, columns], both multiples of BLOCK. */
+static void transpose(float *to, const float *from, size_t rows, size_t columns) {
+    for (size_t r = 0; r < rows; r += BLOCK)
+        for (size_t c = 0; c < columns; c += BLOCK) {
+            const float *in = from + r * columns + c;
+            float *out = to + c * rows + r;
+            block_row w = *(const block_row *)in, x = *(const block_row *)(in + columns);
+            block_row y = *(const block_row *)(in + 2 * columns), z = *(const block_row *)(in + 3 * columns);
+            *(block_row *)out = (block_row){w[0], x[0], y[0], z[0]};
+            *(block_row *)(out + rows) = (block_row){w[1], x[1], y[1], z[1]};
+            *(block_row *)(out + 2 * rows) = (block_row){w[2], x[2], y[2], z[2]};
+            *(block_row *)(out + 3 * rows) = (block_row){w[3], x[3], y[3], z[3]};
+        }
+}
+
+/* The values in a panel, if one starts at `index`, lies within `most` values and suits `transpose`; else 0.
+ */
+static size_t whole_panel(const dg_matrix *matrix, size_t index, size_t most) {
+    size_t panel = DG_PANEL * (size_t)matrix->columns;
+    return matrix->columns % BLOCK == 0 && index % panel == 0 && most >= panel ? panel : 0;
+}
+
 void dg_param_download(dg_queue *queue, const dg_param *param, const float *stored, size_t first,
                        float *values, size_t count) {
     if (!count) return;
@@ -29,6 +55,12 @@ void dg_param_download(dg_queue *queue, const dg_param *param, const float *stor
         return;
     }
     for (size_t done = 0, start = 0; done < count;) {
+        size_t panel = whole_panel(&param->matrix, first + done, count - done);
+        if (panel) {
+            transpose(values + done, stored + first + done, panel / DG_PANEL, DG_PANEL);
+            done += panel;
+            continue;
+        }
         size_t run = packed_run(&param->matrix, first + done, count - done, &start);
         for (size_t i = 0; i < run; i++) values[done++] = stored[start + i * DG_PANEL];
     }
@@ -42,6 +74,12 @@ void dg_param_upload(dg_queue *queue, const dg_param *param, float *stored, size
         return;
     }
     for (size_t done = 0, start = 0; done < count;) {
+        size_t panel = whole_panel(&param->matrix, first + done, count - done);
+        if (panel) {
+            transpose(stored + first + done, values + done, DG_PANEL, panel / DG_PANEL);
+            done += panel;
+            continue;
+        }
         size_t run = packed_run(&param->matrix, first + done, count - done, &start);
         for (size_t i = 0; i < run; i++) stored[start + i * DG_PANEL] = values[done++];
     }

@@ -26,12 +26,17 @@ size_t minibatch_size(const minibatcher *work, const minibatch *batch) {
     return left < work->batch_size ? left : work->batch_size;
 }
 
+/* A token takes about four bytes, and one that is predicted costs about three that are only read. */
+static size_t cost_of(const example *item) {
+    return item->bytes + 8 * item->predictions;
+}
+
 /* Returns the size of this rank's share. */
 static size_t take_share(minibatcher *work, const minibatch *batch, tally *sum) {
     size_t count = minibatch_size(work, batch);
     for (size_t i = 0; i < count; i++) {
         size_t index = batch->order ? batch->order[batch->first + i] : batch->first + i;
-        work->share[i] = (batch_item){index, batch->examples->items[index].bytes};
+        work->share[i] = (batch_item){index, cost_of(&batch->examples->items[index])};
         sum->predictions += (double)batch->examples->items[index].predictions;
     }
     count = ranks_deal(&work->job->group, work->share, count, work->loads);

@@ -114,6 +114,16 @@ START_TEST(a_profile_has_a_table_and_a_trace) {
 }
 END_TEST
 
+START_TEST(a_profile_covers_every_thread) {
+    /* Unbatched, the number of calls does not depend on who makes them. */
+    run_ok("for n in 1 3; do " QUICKLY
+           "--train dev.tsv --out model --no-batching --profile --profile-trace trace "
+           "--threads $n 2>&1 | awk '/^cross_entropy.*forward/ { print $5, $6 }' >calls$n; done");
+    ck_assert_str_eq(run_ok("cat calls1 calls3"), "140 1.0\n140 1.0\n");
+    run_ok("grep -o '\"tid\":[0-9]*' trace | sort -u | wc -l | grep -x 3");
+}
+END_TEST
+
 const char *add_tests(TCase *tests) {
     use_scratch_folder(tests);
     tcase_add_unchecked_fixture(tests, write_reversal_data, NULL);
@@ -126,5 +136,6 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, progress_goes_to_standard_error_as_lines);
     tcase_add_test(tests, info_describes_the_model);
     tcase_add_test(tests, a_profile_has_a_table_and_a_trace);
+    tcase_add_test(tests, a_profile_covers_every_thread);
     return "train";
 }

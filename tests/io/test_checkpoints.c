@@ -1,6 +1,7 @@
 /* Saving a trainer with its model, and going on from the file. */
 #include <stdlib.h>
 
+#include "tests/support/fixture.h"
 #include "tests/support/params.h"
 #include "tests/support/scratch.h"
 

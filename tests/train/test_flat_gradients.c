@@ -1,7 +1,8 @@
 /* Gradients as flat buffers and as rows of a table. */
+#include "tests/support/fixture.h"
 #include "tests/support/params.h"
 
-enum { ROWS = 35, COLUMNS = 7, WEIGHTS = ROWS * COLUMNS, DENSE = WEIGHTS + 2 };
+enum { ROWS = 35, COLUMNS = 8, WEIGHTS = ROWS * COLUMNS, DENSE = WEIGHTS + 2 };
 
 START_TEST(dense_gradients_lie_end_to_end_without_tables_or_frozen_parameters) {
     dg_param *weight = dg_model_add(model, "weight", DG_SHAPE(ROWS, COLUMNS), DG_ZEROS);
@@ -24,7 +25,8 @@ START_TEST(dense_gradients_lie_end_to_end_without_tables_or_frozen_parameters) {
     dg_trainer *trainer =
         dg_trainer_new(model, DG_TRAINER_OPTIONS(.optimiser = DG_SGD, .learning_rate = 1), NULL);
     ASSERT_OK(dg_trainer_update(trainer, gradients(), NULL));
-    numbers last = numbers_of(dg_affine(dg_parameter(graph, weight), VECTOR(0, 0, 0, 0, 0, 0, -1), DG_NONE));
+    numbers last =
+        numbers_of(dg_affine(dg_parameter(graph, weight), VECTOR(0, 0, 0, 0, 0, 0, 0, -1), DG_NONE));
     for (int row = 0; row < ROWS; row++) ck_assert_float_eq(last.at[row], flat[row * COLUMNS + COLUMNS - 1]);
     dg_trainer_free(trainer);
 }

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-/* 4 MiB: enough that a network's latency hardly counts, and little beside the model. */
-enum { BUCKET_VALUES = 1 << 20 };
+/* Within a machine, 1 MiB stays in the cache. Between machines, 4 MiB makes the latency hardly count. */
+enum { LOCAL_BUCKET = 1 << 18, NETWORK_BUCKET = 1 << 20 };
 
 static size_t entries_in(const dg_param *table) {
     return (size_t)dg_param_shape(table).dims[0];
@@ -22,7 +22,9 @@ static size_t least(size_t a, size_t b) {
 }
 
 dg_status exchange_open(exchange *swap, const ranks *group, const dg_model *model, dg_error *error) {
-    *swap = (exchange){.link = group->link, .model = model, .bucket_size = BUCKET_VALUES};
+    bool local = group->place.local_count == group->place.count;
+    *swap =
+        (exchange){.link = group->link, .model = model, .bucket_size = local ? LOCAL_BUCKET : NETWORK_BUCKET};
     size_t longest = 1;
     for (size_t i = 0; i < dg_model_count(model); i++) {
         const dg_param *param = dg_model_at(model, i);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "dyngraph/threads.h"
 #include "tests/models/samples.h"
 
 /* A hang ends with the status 124 or 137, which no test accepts. */
@@ -53,7 +54,8 @@ START_TEST(two_and_three_ranks_give_the_weights_of_one_process) {
 }
 END_TEST
 
-/* The output layer takes two buckets, and the table, of which a batch touches few rows, would take as many.
+/* The output layer takes several buckets, and the table, of which a batch touches few rows, would take as
+ * many.
  */
 START_TEST(a_large_model_goes_in_buckets_without_its_untouched_rows) {
     enum { WORDS = 9000, WIDTH = 128, DENSE_BYTES = 4 * (WORDS * (WIDTH + 1) + 8 * WIDTH * WIDTH) };
@@ -88,6 +90,17 @@ START_TEST(a_signal_to_any_rank_stops_all_at_a_checkpoint) {
                    MPIRUN "-n 1 " TRAIN "--out m : -n 1 " TRIPPED("13 15") TRAIN "--out m");
     run_ok(TRAIN "--out m --resume");
     ck_assert_double_lt(distance_between("alone", "m"), ROUNDING);
+}
+END_TEST
+
+START_TEST(ranks_on_one_machine_divide_its_cores) {
+    char expected[32];
+    (void)snprintf(expected, sizeof expected, "2 ranks of %d thread",
+                   dg_usable_cores() < 2 ? 1 : dg_usable_cores() / 2);
+    ck_assert_ptr_nonnull(strstr(run_ok(MPIRUN "-n 2 " TRAIN "--out m 2>&1"), expected));
+    run_ok(MPIRUN "-n 2 " TRAIN "--batch-size 20 --threads 2 --out m && " TRAIN
+                  "--batch-size 20 --threads 1 --out one");
+    ck_assert_double_lt(distance_between("one", "m"), ROUNDING);
 }
 END_TEST
 
@@ -148,6 +161,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, a_large_model_goes_in_buckets_without_its_untouched_rows);
     tcase_add_test(tests, a_killed_rank_ends_the_job_which_resumes_with_any_number_of_ranks);
     tcase_add_test(tests, a_signal_to_any_rank_stops_all_at_a_checkpoint);
+    tcase_add_test(tests, ranks_on_one_machine_divide_its_cores);
     tcase_add_test(tests, ranks_follow_one_clock);
     tcase_add_loop_test(tests, ranks_that_differ_or_fail_are_named_once_and_save_nothing, 0,
                         sizeof mismatches / sizeof *mismatches);
