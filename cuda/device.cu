@@ -14,7 +14,9 @@ cudaError_t select_device(const Device &device) {
 }
 
 static void note(Device &device, cudaError_t status) {
-    if (status != cudaSuccess) device.unreported = status;
+    if (status == cudaSuccess) return;
+    device.unreported = status;
+    cudaGetLastError(); /* Clears it, so that it is not taken for a later call's. */
 }
 
 static cudaError_t new_event(cudaEvent_t *event) {
@@ -24,6 +26,7 @@ static cudaError_t new_event(cudaEvent_t *event) {
 static bool find_device(int index, char *message, size_t size) {
     int count = 0;
     cudaError_t status = cudaGetDeviceCount(&count);
+    cudaGetLastError();
     if (status == cudaErrorInsufficientDriver || status == cudaErrorStubLibrary)
         snprintf(message, size, "cuda: no NVIDIA driver is installed, or it is too old for CUDA %d",
                  CUDART_VERSION / 1000);
@@ -54,6 +57,7 @@ void *open(int index, bool allow_tf32, char *message, size_t message_size) {
     if (status == cudaSuccess) status = new_event(&device->last_barrier);
     if (status != cudaSuccess) {
         snprintf(message, message_size, "cuda: cannot open GPU %d: %s", index, cudaGetErrorString(status));
+        cudaGetLastError();
         delete device;
         return nullptr;
     }
@@ -73,7 +77,7 @@ void close(void *opaque) {
 static void *allocated(Device &device, cudaError_t status, void *memory) {
     if (status != cudaErrorMemoryAllocation) note(device, status);
     if (status == cudaSuccess) return memory;
-    cudaGetLastError(); /* Clears it, so that it is not taken for a later call's. */
+    cudaGetLastError();
     return nullptr;
 }
 

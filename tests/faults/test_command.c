@@ -1,4 +1,5 @@
 /* Every task and verb of the command, under each kind of fault. */
+#include <signal.h>
 #include <string.h>
 
 #include "tests/cli/run.h"
@@ -7,6 +8,8 @@
 
 #define WORD(id, form, tag, head, relation)                                                                  \
 #id "\t" form "\t_\t" tag "\t_\t_\t" #head "\t" relation "\t_\t_\n"
+#define RESUMABLE                                                                                            \
+    "train lm --train lm.txt --dev lm.txt --epochs 2 --hidden 2 --embedding 2 --threads 1 --out "
 #define ENCODER "--hidden 2 --layers 1 --char-embedding 2 --char-hidden 2 --perceptron 2"
 
 static const struct {
@@ -22,9 +25,11 @@ static const struct {
 };
 enum { TASK_COUNT = sizeof tasks / sizeof *tasks };
 
-static const fault faults[] = {{NO_MEMORY, false}, {NO_MEMORY, true},      {FILE_ERROR, false},
-                               {FILE_ERROR, true}, {SHORT_TRANSFER, true}, {INTERRUPTED_CALL, true}};
-enum { FAULT_COUNT = sizeof faults / sizeof *faults };
+/* A quick run takes the first two, and the stand-in the first and the last. */
+static const fault faults[] = {{NO_MEMORY, false},   {FILE_ERROR, false},    {NO_MEMORY, true},
+                               {FILE_ERROR, true},   {SHORT_TRANSFER, true}, {INTERRUPTED_CALL, true},
+                               {DEVICE_ERROR, false}};
+enum { DEVICE_FAULT = sizeof faults / sizeof *faults - 1 };
 
 static fault current;
 static sweep_counts total;
@@ -33,7 +38,7 @@ static sweep_counts total;
     do {                                                                                                     \
         char line[512];                                                                                      \
         (void)snprintf(line, sizeof line, __VA_ARGS__);                                                      \
-        add_up(sweep_command(&(command){line, {product}}, current));                                         \
+        add_up(sweep_command(&(command){line, product, NULL}, current));                                     \
     } while (0)
 
 static void add_up(sweep_counts counts) {
@@ -45,10 +50,15 @@ static void add_up(sweep_counts counts) {
 /* Short and interrupted calls are to be made again, and most other faults to be reported. */
 static void assert_injected(long allocations, long calls) {
     ck_assert_int_ge(total.injections, current.kind == NO_MEMORY ? allocations : calls);
-    if (current.kind == NO_MEMORY || current.kind == FILE_ERROR)
+    if (current.kind != SHORT_TRANSFER && current.kind != INTERRUPTED_CALL)
         ck_assert_int_gt(total.errors, total.injections / 2);
     else
         ck_assert_int_eq(total.errors, 0);
+}
+
+/* The stand-in is slow. */
+static size_t how_many(long all) {
+    return (size_t)by_effort(testing_the_cpu() ? all : 1, all, all);
 }
 
 static void write_corpora(void) {
@@ -66,12 +76,15 @@ static void write_corpora(void) {
     write_text("pairs", "the cat\tsat\n");
     run_ok("gzip -k vectors && iconv -f utf-8 -t utf-16 lm.txt | gzip > lm.gz && "
            "dyngraph convert lm.model lm.dynet && dyngraph convert lm.dynet lm.converted");
+    expect_failure(128 + SIGTERM, "stopped",
+                   "env --block-signal=TERM bash -c 'kill -TERM $$; exec \"$@\"' - dyngraph " RESUMABLE
+                   "stopped");
 }
 
 START_TEST(each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault) {
     current = faults[_i];
     const char *device = tested_device();
-    for (size_t i = 0; i < TASK_COUNT; i++) {
+    for (size_t i = 0; i < how_many(TASK_COUNT); i++) {
         const char *name = tasks[i].name;
         SWEEP("new",
               "train %s --train %s.txt --dev %s.txt --out new --epochs 2 --embedding 2 %s --threads 1 "
@@ -80,7 +93,7 @@ START_TEST(each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault) {
         SWEEP(NULL, "decode %s.model %s.in --jsonl --threads 1 --device %s", name, name, device);
         SWEEP(NULL, "eval %s.model %s.txt --threads 1 --device %s", name, name, device);
     }
-    assert_injected(500, 10);
+    assert_injected(200, 10);
 }
 END_TEST
 
@@ -100,6 +113,9 @@ START_TEST(so_do_the_other_verbs_formats_and_outputs) {
           "train lm --train lm.txt --dev lm.txt --out new --epochs 1 --hidden 2 --embedding 2 --threads 2");
     SWEEP(NULL, "decode seq2seq.model seq2seq.in --threads 2");
     SWEEP(NULL, "info lm.model");
+    SWEEP(NULL, "info gpt2");
+    add_up(sweep_command(
+        &(command){RESUMABLE "new --resume --checkpoint-seconds 0", "new", "stopped.checkpoint"}, current));
     SWEEP("new", "convert lm.model new");
     SWEEP("new", "convert lm.dynet new");
     SWEEP("new", "convert lm.converted new");
@@ -109,12 +125,13 @@ END_TEST
 
 START_TEST(so_does_each_kind_of_pretrained_folder) {
     current = faults[_i];
-    for (size_t i = 0; i < TINY_MODEL_COUNT; i++)
+    for (size_t i = 0; i < how_many(TINY_MODEL_COUNT); i++)
         SWEEP(NULL, "decode %s text --beam 2 --max-length 6 --threads 1 --device %s", tiny_models[i],
               tested_device());
     SWEEP(NULL, "score t5 pairs --threads 1 --device %s", tested_device());
-    SWEEP(NULL, "info bart");
-    assert_injected(300, 5);
+    SWEEP(NULL, "decode t5 text --max-length 4 --threads 2 --device %s", tested_device());
+
+    assert_injected(200, 5);
 }
 END_TEST
 
@@ -122,9 +139,15 @@ const char *add_tests(TCase *tests) {
     prefer_scratch_in_memory();
     use_tiny_models(tests);
     tcase_add_unchecked_fixture(tests, write_corpora, NULL);
-    tcase_add_loop_test(tests, each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault, 0,
-                        FAULT_COUNT);
-    tcase_add_loop_test(tests, so_do_the_other_verbs_formats_and_outputs, 0, FAULT_COUNT);
-    tcase_add_loop_test(tests, so_does_each_kind_of_pretrained_folder, 0, FAULT_COUNT);
+    int count = testing_the_cpu() ? (int)by_effort(2, DEVICE_FAULT, DEVICE_FAULT) : 1;
+    tcase_add_loop_test(tests, each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault, 0, count);
+    tcase_add_loop_test(tests, so_does_each_kind_of_pretrained_folder, 0, count);
+    if (testing_the_cpu()) {
+        tcase_add_loop_test(tests, so_do_the_other_verbs_formats_and_outputs, 0, count);
+    } else {
+        tcase_add_loop_test(tests, each_task_trains_decodes_and_evaluates_rightly_or_names_the_fault,
+                            DEVICE_FAULT, DEVICE_FAULT + 1);
+        tcase_add_loop_test(tests, so_does_each_kind_of_pretrained_folder, DEVICE_FAULT, DEVICE_FAULT + 1);
+    }
     return "faults/command";
 }

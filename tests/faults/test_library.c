@@ -81,11 +81,12 @@ START_TEST(so_does_every_buffer_with_nothing_allocated) {
 END_TEST
 
 const char *add_tests(TCase *tests) {
+    int strategy_stories = (int)by_effort(testing_the_cpu(), ON_ONE_THREAD, ON_ONE_THREAD);
     prefer_scratch_in_memory();
     use_scratch_folder(tests);
     tcase_add_unchecked_fixture(tests, write_vectors, NULL);
     tcase_add_loop_test(tests, any_allocation_may_fail, 0, STORY_COUNT * WAY_COUNT);
-    tcase_add_loop_test(tests, any_allocation_may_fail_under_every_strategy, 0, ON_ONE_THREAD);
+    tcase_add_loop_test(tests, any_allocation_may_fail_under_every_strategy, 0, strategy_stories);
     tcase_add_loop_test(tests, every_budget_gives_the_answer_or_a_refusal, 0, STORY_COUNT);
     if (testing_the_cpu()) {
         tcase_add_loop_test(tests, any_thread_may_fail_to_start, 0, WAY_COUNT);

@@ -1,5 +1,6 @@
 #include "tests/faults/rig/command.h"
 
+#include <dyngraph/io.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -8,7 +9,7 @@
 
 int command_main(int count, char **words);
 
-enum { MOST_WORDS = 64, LINE_SIZE = 512, MESSAGES_SIZE = 1 << 14, PRODUCTS = 2 };
+enum { MOST_WORDS = 64, LINE_SIZE = 512, MESSAGES_SIZE = 1 << 14 };
 static const char OLD_PRODUCT[] = "what was there before";
 
 typedef struct {
@@ -18,7 +19,7 @@ typedef struct {
 
 typedef struct {
     const command *what;
-    content output, products[PRODUCTS];
+    content output, product;
     char messages[MESSAGES_SIZE];
 } command_trial;
 
@@ -80,29 +81,48 @@ static void check_output(const command_trial *run, int status) {
     free(output.bytes);
 }
 
-static void check_product(const char *path, content clean, int status) {
-    content product = content_of(path);
-    if (!are_equal(product, clean) && (status == 0 || strcmp(product.bytes, OLD_PRODUCT) != 0))
-        complain("exited with %d, and %s is wrong", status, path);
+static void prepare_product(const command *what) {
+    write_text(what->product, OLD_PRODUCT);
+    if (!what->checkpoint) return;
+    char path[LINE_SIZE];
+    (void)snprintf(path, sizeof path, "%s.checkpoint", what->product);
+    content checkpoint = content_of(what->checkpoint);
+    write_bytes(path, checkpoint.bytes, checkpoint.length);
+    free(checkpoint.bytes);
+}
+
+static void check_product(const command_trial *run, int status) {
+    const char *name = run->what->product;
+    content product = content_of(name);
+    bool is_new = are_equal(product, run->product);
+    if (!is_new && (status == 0 || strcmp(product.bytes, OLD_PRODUCT) != 0))
+        complain("exited with %d, and %s is wrong", status, name);
     free(product.bytes);
-    char temporary[LINE_SIZE];
-    (void)snprintf(temporary, sizeof temporary, "%s.dg-tmp-0", path);
-    if (unlink(temporary) == 0) complain("left %s behind", temporary);
+
+    char path[LINE_SIZE];
+    for (int i = 0; i < 2; i++) {
+        (void)snprintf(path, sizeof path, "%s%s.dg-tmp-0", name, i ? ".checkpoint" : "");
+        if (unlink(path) == 0) complain("left %s behind", path);
+    }
+    if (!run->what->checkpoint || is_new) return;
+    (void)snprintf(path, sizeof path, "%s.checkpoint", name);
+    dg_model_file *checkpoint = dg_model_file_open(path, NULL);
+    if (!checkpoint) complain("lost the checkpoint");
+    dg_model_file_free(checkpoint);
+    unlink(path);
 }
 
 static bool run_command(void *closure, bool first) {
     command_trial *run = closure;
-    const char *const *products = run->what->products;
-    for (size_t i = 0; i < PRODUCTS && products[i]; i++) write_text(products[i], OLD_PRODUCT);
+    const char *product = run->what->product;
+    if (product) prepare_product(run->what);
     int status = call_main(run);
     if (status != 0 && (first || status != 1 || !names_the_fault(run->messages)))
         complain("exited with %d, saying: %s", status, run->messages);
     if (first) run->output = content_of(".out");
     check_output(run, status);
-    for (size_t i = 0; i < PRODUCTS && products[i]; i++) {
-        if (first) run->products[i] = content_of(products[i]);
-        check_product(products[i], run->products[i], status);
-    }
+    if (first && product) run->product = content_of(product);
+    if (product) check_product(run, status);
     return status != 0;
 }
 
@@ -110,6 +130,6 @@ sweep_counts sweep_command(const command *what, fault kind) {
     command_trial run = {.what = what};
     sweep_counts counts = sweep(&(trial){what->line, run_command, &run, .sampled = true}, kind);
     free(run.output.bytes);
-    for (size_t i = 0; i < PRODUCTS; i++) free(run.products[i].bytes);
+    free(run.product.bytes);
     return counts;
 }

@@ -5,12 +5,13 @@
 #include "tests/faults/rig/sweep.h"
 
 typedef struct {
-    const char *line;        /* The words after `dyngraph`, between single spaces. */
-    const char *products[2]; /* Files that it replaces atomically. */
+    const char *line;       /* The words after `dyngraph`, between single spaces. */
+    const char *product;    /* NULL, or the file that it replaces atomically. */
+    const char *checkpoint; /* NULL, or the file that each run finds as the product's checkpoint. */
 } command;
 
-/* Each run must succeed with a clean run's output and products, or exit with 1, name the fault, answer no
- * line wrongly, and leave each product old or new. */
+/* Each run must succeed with a clean run's output and product, or exit with 1, name the fault, answer no
+ * line wrongly, and leave the product old or new, and the checkpoint whole until the product is new. */
 sweep_counts sweep_command(const command *what, fault kind);
 
 #endif
