@@ -1,5 +1,7 @@
 #include "arena/cache.h"
 
+#include <stdbool.h>
+
 enum { NO_CLASS = -1, WORD_COUNT = DG_CLASS_COUNT / 64, PROBE_LIMIT = 32 };
 
 static int highest_bit(uint64_t word) {
@@ -50,19 +52,23 @@ void dg_cache_put(dg_chunk_cache *cache, dg_chunk *chunk) {
     cache->occupied[index / 64] |= (uint64_t)1 << (index % 64);
 }
 
-/* Chunks have their class's least size unless they were shrunk to fit, so the first nearly always decides. */
+/* Chunks have their class's least size unless they were shrunk to fit, so on one thread the first nearly
+ * always decides. Among several, each gets its own chunks back: writing to another core's lines is slow. */
 static dg_chunk *take_returned_by(dg_chunk_cache *cache, int index, size_t least, size_t most,
                                   uint64_t time) {
     if (index == NO_CLASS) return NULL;
-    dg_chunk **link = &cache->classes[index];
+    dg_chunk **link = &cache->classes[index], **best = NULL;
     for (int probes = 0; *link && probes < PROBE_LIMIT; probes++, link = &(*link)->next) {
-        dg_chunk *chunk = *link;
-        if (chunk->size < least || chunk->size > most || chunk->returned_at > time) continue;
-        *link = chunk->next;
-        if (!cache->classes[index]) cache->occupied[index / 64] &= ~((uint64_t)1 << (index % 64));
-        return chunk;
+        if ((*link)->size < least || (*link)->size > most || (*link)->returned_at > time) continue;
+        bool own = pthread_equal((*link)->taker, pthread_self());
+        if (own || !best) best = link;
+        if (own) break;
     }
-    return NULL;
+    if (!best) return NULL;
+    dg_chunk *chunk = *best;
+    *best = chunk->next;
+    if (!cache->classes[index]) cache->occupied[index / 64] &= ~((uint64_t)1 << (index % 64));
+    return chunk;
 }
 
 static dg_chunk *take_from_class(dg_chunk_cache *cache, int index, size_t least, size_t most) {

@@ -3,6 +3,7 @@
 #ifndef DG_ARENA_CACHE_H
 #define DG_ARENA_CACHE_H
 
+#include <pthread.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -14,6 +15,7 @@ typedef struct dg_chunk {
     size_t idle;   /* While the pool shrinks: bytes that are in no live block. */
     void *owner;   /* The stream that may still be using it, or NULL. */
     uint64_t returned_at; /* The arena's count of returns when it was cached. */
+    pthread_t taker;      /* The last thread to take it, whose core may still hold it. */
 } dg_chunk;
 
 /* Eight classes to each power of two. Sizes below are at least 8, and at most DG_LARGEST_REQUEST or little

@@ -100,6 +100,7 @@ static void count_held(const dg_heap *heap, size_t bytes) {
 
 static void attach(dg_heap *heap, dg_chunk *chunk) {
     chunk->owner = heap->pool->owner;
+    chunk->taker = pthread_self();
     chunk->next = heap->chunks;
     heap->chunks = chunk;
     heap->grown_at = heap->pool->arena->returns;

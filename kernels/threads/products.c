@@ -13,10 +13,12 @@ typedef struct {
     int64_t blocks; /* Of inputs, for coded_blocks_piece. */
 } product;
 
-/* With few rows, the time goes in fetching the weights. */
+/* With few rows, the time goes in fetching the weights. A small matrix is in this core's cache already, and
+ * it takes more work to be worth sending half of it to another. */
 static double work_of(int64_t rows, int64_t columns, int64_t m) {
-    enum { COST_OF_FETCHING = 4 };
-    return (double)rows * (double)columns * (double)(m > COST_OF_FETCHING ? m : COST_OF_FETCHING);
+    enum { COST_OF_FETCHING = 4, SMALL_MATRIX = 1 << 17, DISCOUNT = 8 };
+    double work = (double)rows * (double)columns * (double)(m > COST_OF_FETCHING ? m : COST_OF_FETCHING);
+    return rows * columns < SMALL_MATRIX ? work / DISCOUNT : work;
 }
 
 static void multiply_part(const dg_backend *whole, dg_call *call, const product *p, dg_range part, dg_rows y,

@@ -1,7 +1,7 @@
 /* The passes of an update over gradients and weights, in pieces. */
 #include "kernels/threads/pieces.h"
 
-enum { LINE_FLOATS = 16, COST_OF_A_STEP = 32, COST_OF_A_LISTED_STEP = 96 };
+enum { LINE_FLOATS = 16, COST_OF_A_SQUARE = 4, COST_OF_A_STEP = 32, COST_OF_A_LISTED_STEP = 96 };
 
 typedef struct {
     const dg_step *step;
@@ -42,13 +42,47 @@ static void accumulate_piece(const dg_backend *whole, dg_call *call, const void 
                       dg_range_size(part));
 }
 
+/* Destinations that are rows of one array, as a table's gradient is. Each goes to one piece, by its index. */
+enum { CLASSES = 64 };
+typedef struct {
+    dg_rows y, x;
+    int64_t m, n;
+} entries;
+
+static void entries_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
+    enum { TABLE_ROWS = 128 };
+    const entries *o = operands;
+    float *y[TABLE_ROWS], *x[TABLE_ROWS];
+    for (int64_t i = 0; i < o->m;) {
+        int64_t count = 0;
+        for (; i < o->m && count < TABLE_ROWS; i++) {
+            uint64_t index = (uintptr_t)o->y[i] / ((uintptr_t)o->n * sizeof(float));
+            int64_t own = (int64_t)((index * 0x9e3779b97f4a7c15U >> 32) % CLASSES);
+            y[count] = o->y[i];
+            x[count] = o->x[i];
+            count += own >= part.first && own < part.end;
+        }
+        if (count) whole->accumulate(call, y, x, count, o->n);
+    }
+}
+
+static bool are_entries(dg_rows y, int64_t m, int64_t n) {
+    uintptr_t bytes = (uintptr_t)n * sizeof(float), phase = (uintptr_t)*y % bytes;
+    for (int64_t i = 1; i < m; i++)
+        if ((uintptr_t)y[i] % bytes != phase) return false;
+    return true;
+}
+
 static void split_accumulate(dg_call *call, dg_rows y, dg_rows x, int64_t m, int64_t n) {
-    double work = (double)n * DG_COST_OF_MOVING;
-    if (m > 1 || dg_is_small(call, work))
+    double work = (double)m * (double)n * DG_COST_OF_MOVING;
+    if (dg_is_small(call, work) || dg_workers_free(call->split->workers, DG_JOB_KERNEL) == 1 ||
+        !are_entries(y, m, n))
         call->split->whole->accumulate(call, y, x, m, n);
-    else
+    else if (m == 1)
         dg_run_divided(call,
                        &(dg_division){accumulate_piece, &(long_rows){*y, *x}, n, LINE_FLOATS, work, false});
+    else
+        dg_run_divided(call, &(dg_division){entries_piece, &(entries){y, x, m, n}, CLASSES, 1, work, false});
 }
 
 /* The parts of a sum depend on its size alone, and are added in order. */
@@ -72,7 +106,7 @@ static void squares_piece(const dg_backend *whole, dg_call *call, const void *op
 }
 
 static void split_sum_squares(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n) {
-    double work = (double)m * (double)n * DG_COST_OF_MOVING / 2, totals[SUM_PARTS] = {0};
+    double work = (double)m * (double)n * COST_OF_A_SQUARE, totals[SUM_PARTS] = {0};
     if (dg_is_small(call, work)) {
         call->split->whole->sum_squares(call, total, x, m, n);
         return;
