@@ -99,14 +99,29 @@ static float *on_cache_line(char *memory) {
     return (float *)(memory + (-(uintptr_t)memory & (CACHE_LINE - 1)));
 }
 
+static dg_param **bucket_of(const dg_model *model, const char *name) {
+    uint32_t hash = 0x811C9DC5U;
+    for (; *name; name++) hash = (hash ^ (unsigned char)*name) * 0x01000193U;
+    return &model->buckets[(hash ^ hash >> 16) % model->capacity];
+}
+
+static void index_name(dg_model *model, dg_param *param) {
+    dg_param **bucket = bucket_of(model, param->name);
+    param->next_in_bucket = *bucket;
+    *bucket = param;
+}
+
 static bool make_room(dg_model *model) {
     if (model->count < model->capacity) return true;
     size_t capacity = model->capacity ? 2 * model->capacity : 16;
-    dg_param **params = allocate(model, model->records, DG_RECORDS, capacity * sizeof(dg_param *));
+    dg_param **params = allocate(model, model->records, DG_RECORDS, 2 * capacity * sizeof(dg_param *));
     if (!params) return false;
     if (model->count) memcpy(params, model->params, model->count * sizeof(dg_param *));
     model->params = params;
+    model->buckets = params + capacity;
     model->capacity = capacity;
+    for (size_t i = 0; i < capacity; i++) model->buckets[i] = NULL;
+    for (size_t i = 0; i < model->count; i++) index_name(model, params[i]);
     return true;
 }
 
@@ -161,6 +176,7 @@ static dg_param *describe(dg_model *model, const char *name, dg_shape shape, dg_
 static dg_param *enlist(dg_model *model, dg_param *param) {
     if (!dg_model_finish(model) || !param) return NULL;
     model->params[model->count++] = param;
+    index_name(model, param);
     model->block_floats += dg_param_block_floats(param);
     return param;
 }
@@ -242,9 +258,9 @@ dg_param *dg_model_at(const dg_model *model, size_t index) {
 }
 
 dg_param *dg_model_find(const dg_model *model, const char *name) {
-    for (size_t i = 0; name && i < model->count; i++)
-        if (strcmp(model->params[i]->name, name) == 0) return model->params[i];
-    return NULL;
+    dg_param *param = name && model->count ? *bucket_of(model, name) : NULL;
+    while (param && strcmp(param->name, name) != 0) param = param->next_in_bucket;
+    return param;
 }
 
 size_t dg_model_bytes(const dg_model *model) {

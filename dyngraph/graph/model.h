@@ -11,6 +11,7 @@ struct dg_param {
     dg_model *model;
     const char *name;
     size_t index;
+    dg_param *next_in_bucket;
     dg_shape shape;
     int64_t count;  /* Values, as the user sees them. */
     int64_t stored; /* Floats in memory, padding included. */
@@ -34,7 +35,7 @@ struct dg_model {
     dg_arena_pool *records;
     dg_arena_pool *weights; /* NULL once freed. */
     atomic_size_t references;
-    dg_param **params;
+    dg_param **params, **buckets; /* In order, and by the hash of their names; `capacity` of each. */
     size_t count, capacity;
     int64_t block_floats;
     uint64_t seed;

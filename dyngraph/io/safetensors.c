@@ -50,8 +50,9 @@ static dg_status read_header_length(const dg_safetensors *file, uint64_t size, u
     if (size >= sizeof start && !dg_file_read_at(file->descriptor, start, sizeof start, 0))
         return dg_file_failure("read", file->path, error);
     if (start[sizeof *length] != '{')
-        return dg_error_set(error, DG_ERROR_FORMAT, "%s is not a model: it has no safetensors header",
-                            file->path);
+        return dg_error_set(error, DG_ERROR_FORMAT, "%s is not a model: it has no safetensors header%s",
+                            file->path,
+                            memcmp(start, "\x1F\x8B", 2) == 0 ? "; it is gzipped, so unpack it" : "");
     memcpy(length, start, sizeof *length);
     if (*length > DG_MAX_MODEL_HEADER)
         return dg_error_set(error, DG_ERROR_FORMAT,

@@ -4,6 +4,17 @@
  * translations short, so an encoder-decoder may also produce twice its source's. */
 enum { DEFAULT_NEW_TOKENS = 20 };
 
+/* No token is longer, and tokenising takes hundreds of bytes of memory for each byte of a long word. */
+enum { MOST_TOKEN_BYTES = 128 };
+
+static bool check_bytes(const char *text, const request_rules *rules, dg_error *error) {
+    size_t length = strlen(text), limit = (size_t)rules->options.max_input * MOST_TOKEN_BYTES;
+    return length <= limit ||
+           fail_first(error, DG_ERROR_FORMAT,
+                      "this line has %zu bytes, and the model's limit is %d tokens, or %zu bytes", length,
+                      rules->options.max_input, limit);
+}
+
 static bool check_vocabulary(const id_array *tokens, const transformer *net, dg_error *error) {
     for (size_t i = 0; i < tokens->count; i++)
         if (tokens->items[i] >= net->vocabulary)
@@ -47,6 +58,7 @@ bool request_rules_complete(request_rules *rules, dg_error *error) {
 
 static bool tokenise_source(request *line, const request_rules *rules, const char *text) {
     const char *prefix = rules->options.source_prefix ? rules->options.source_prefix : "";
+    if (!check_bytes(text, rules, &line->error)) return false;
     char_array whole = {0};
     bool encoded =
         check_memory(chars_append(&whole, prefix, strlen(prefix)) && chars_append(&whole, text, strlen(text)),
@@ -74,6 +86,7 @@ static int32_t room_after_prompt(const request_rules *rules, const dg_source *so
 
 static bool set_target(request *line, const request_rules *rules, const char *text, dg_source *source) {
     const pretrained *model = rules->model;
+    if (!check_bytes(text, rules, &line->error)) return false;
     bool encoded = has_encoder(&model->net) ? subwords_encode_marked(model->tokeniser, span_of(text),
                                                                      TARGET_SIDE, &line->target, &line->error)
                                             : subwords_encode(model->tokeniser, span_of(text), TARGET_SIDE,

@@ -36,7 +36,9 @@ ENCODINGS = {
     "trailing spaces": lambda text: text.replace("\n", "  \n").encode(),
 }
 FORMS = ENCODINGS | {"decomposed accents": lambda text: unicodedata.normalize("NFD", text).encode()}
-BLANK_LINES = {"blank lines": lambda text: ("\n" + text.replace("\n\n" if "\n\n" in text else "\n", "\n\n \n")).encode()}
+BLANK_LINES = {
+    "blank lines": lambda text: ("\n" + text.replace("\n\n" if "\n\n" in text else "\n", "\n\n \n")).encode()
+}
 
 
 def setUpModule():
@@ -101,7 +103,9 @@ class SavedFiles(unittest.TestCase):
         def table(names, delimiter, quote=""):
             def save(text):
                 rows = (line.split("\t") for line in [names, *text.splitlines()])
-                return ("Title\n\n" + "".join(delimiter.join(quote + x + quote for x in r) + "\n" for r in rows)).encode()
+                return (
+                    "Title\n\n" + "".join(delimiter.join(quote + x + quote for x in r) + "\n" for r in rows)
+                ).encode()
 
             return save
 
@@ -163,8 +167,14 @@ class Limits(unittest.TestCase):
     def test_a_gigabyte_without_a_newline_is_refused_in_little_memory(self):
         Path("huge").write_bytes(gzip.compress(b"(" * (1 << 20)) * 1024)
         for model in [*CORPORA, "gpt2"]:
-            self.assertIn("huge:1: the line is longer than the limit", self.refusal("decode", model, "huge"))
+            self.assertIn(
+                "huge:1: the line is longer than the limit", self.refusal("decode", model, "huge", "--threads", "1")
+            )
         self.assertIn("huge:1: expected #Parameter#", self.refusal("convert", "huge", "out"))
+
+    def test_a_pretrained_model_does_not_tokenise_a_line_that_cannot_fit(self):
+        Path("long").write_text("a" * 1000000)
+        self.assertIn("long:1: this line has 1000000 bytes", self.refusal("decode", "gpt2", "long", "--threads", "1"))
 
     def test_a_huge_shape_in_a_stream_is_not_allocated(self):
         Path("shape").write_bytes(gzip.compress(DYNET.replace("{2,2}", "{40000,40000}").encode()))
@@ -172,7 +182,9 @@ class Limits(unittest.TestCase):
 
     def test_an_archive_is_called_so(self):
         shutil.make_archive("data", "zip", base_dir="lm.txt")
-        self.assertIn("data.zip: it is a zip archive", self.refusal("decode", "lm", "data.zip"))
+        self.assertIn("data.zip: it is a zip archive", self.refusal("decode", "lm", "data.zip", "--threads", "1"))
+        Path("lm.gz").write_bytes(gzip.compress(Path("lm").read_bytes()))
+        self.assertIn("it is gzipped", self.refusal("info", "lm.gz"))
 
 
 if __name__ == "__main__":

@@ -27,7 +27,11 @@ def safetensors():
         "t": {"dtype": "F16", "shape": [3, 2], "data_offsets": [24, 36]},
     }
     header, data = compact({"__metadata__": {"format": "pt"}} | tensors), bytes(range(48, 84))
-    seeds = [(0, header + b"\f" + data), (1, header + b"\f" + data), (3, struct.pack("<Q", len(header)) + header + data)]
+    seeds = [
+        (0, header + b"\f" + data),
+        (1, header + b"\f" + data),
+        (3, struct.pack("<Q", len(header)) + header + data),
+    ]
     words, sizes = ["<unk>", "<end>", "a", "b"], {"embedding": 2, "hidden": 2}
     for task, config, lists in [
         ("seq2seq", sizes | {"length-ratio": 2}, ["source", "target"]),
@@ -75,7 +79,15 @@ def tables():
 
 def embeddings():
     vectors = "a 0.5 -1e-3\nb 1 2\n. . 3 4\n"
-    return [(0, vectors), (0, "3 2\n" + vectors)], ["nan", "inf", "1e39", "0x1p3", "9223372036854775808", "\r\n", "\ufeff"]
+    return [(0, vectors), (0, "3 2\n" + vectors)], [
+        "nan",
+        "inf",
+        "1e39",
+        "0x1p3",
+        "9223372036854775808",
+        "\r\n",
+        "\ufeff",
+    ]
 
 
 def tokenisers():
