@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 FOLDER = Path("dyngraph/include/dyngraph")
-FIRST = ["base", "context", "graph", "model", "ops", "nn", "train", "search", "stream", "cache", "io"]
+FIRST = ["base", "context", "graph", "model", "ops", "nn", "train", "threads", "search", "stream", "cache", "io"]
 INTRODUCTION = """# API reference
 
 `#include <dyngraph.h>`. The conventions under [base.h](#baseh) hold everywhere. `make api` writes this page from the

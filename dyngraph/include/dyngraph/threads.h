@@ -32,7 +32,6 @@ typedef struct {
      * from several threads at once, and must not clear the graph. */
     dg_expr (*loss)(void *closure, dg_graph *graph, size_t example);
     void *closure;
-
 } dg_minibatch;
 #define DG_MINIBATCH(...) DG_OPTIONS(dg_minibatch, .scale = 1, __VA_ARGS__)
 
