@@ -123,6 +123,31 @@ START_TEST(a_forked_child_works_alone_and_can_free_the_context) {
 }
 END_TEST
 
+typedef struct {
+    dg_graph *graphs[THREADS];
+    void *blocks[THREADS];
+    meeting all;
+} takers;
+
+static void take_a_block(void *closure, size_t index) {
+    takers *each = closure;
+    meet(&each->all, index);
+    each->blocks[index] = dg_pool_alloc(dg_graph_current_pool(each->graphs[index]), 1 << 20);
+}
+
+START_TEST(a_thread_gets_its_own_chunks_back) {
+    dg_context *pool = dg_context_new(DG_CONTEXT_OPTIONS(.threads = THREADS, .pool_strategy = "bump"), NULL);
+    takers each = {0};
+    for (int i = 0; i < THREADS; i++) each.graphs[i] = dg_graph_new(pool, NULL);
+    dg_context_run(pool, THREADS, take_a_block, &each);
+    /* The caller's chunk goes back first, so it is the last in line. */
+    for (int i = 0; i < THREADS; i++) dg_graph_clear(each.graphs[i]);
+    ck_assert_ptr_eq(dg_pool_alloc(dg_graph_current_pool(each.graphs[0]), 1 << 20), each.blocks[0]);
+    for (int i = 0; i < THREADS; i++) dg_graph_free(each.graphs[i]);
+    dg_context_free(pool);
+}
+END_TEST
+
 START_TEST(a_large_product_leaves_the_hosts_blas_threads_alone) {
     int before = openblas_get_num_threads();
     dg_context *pool = threaded(2);
@@ -185,6 +210,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_loop_test(tests, nested_tasks_from_several_callers_each_run_once, 1, THREADS + 1);
     tcase_add_test(tests, every_thread_works_and_then_sleeps);
     tcase_add_test(tests, a_forked_child_works_alone_and_can_free_the_context);
+    tcase_add_test(tests, a_thread_gets_its_own_chunks_back);
     tcase_add_test(tests, a_large_product_leaves_the_hosts_blas_threads_alone);
     tcase_add_test(tests, the_number_of_threads_is_checked_and_follows_affinity);
     tcase_add_test(tests, the_tightest_quota_along_a_control_group_counts);
