@@ -56,7 +56,7 @@ include dyngraph/pretrained/pretrained.mk
 CORE_OBJECTS := $(KERNEL_OBJECTS) \
 	$(call objects,$(call sources,arena $(addprefix dyngraph/,graph exec ops nn train cache search io json)))
 # The reference models and their readers serve the command and the benchmarks, and are not part of the library.
-MODEL_OBJECTS := $(call objects,$(call sources,dyngraph/text dyngraph/models dyngraph/models/*))
+MODEL_OBJECTS := $(call objects,$(call sources,dyngraph/text dyngraph/crew dyngraph/models dyngraph/models/*))
 PROGRAM_ARCHIVES := $(PRETRAINED_ARCHIVE) $(BUILD)/libdyngraph-models.a $(BUILD)/libdyngraph.a
 
 # Records are written and read field by field; pairing fields into vectors stalls on the stores just made.

@@ -9,7 +9,7 @@ from .decoding import request_watched
 from .jobs import Cost, Job
 from .programs import Program
 from .side import Answer, Side
-from .threads import last_cores, styles_for
+from .threads import THREADED_PEERS, last_cores, styles_for
 from .workloads import Kind, Workload
 
 OURS = "ours"
@@ -119,6 +119,8 @@ def measure_decoding(workload: Workload, job: Job, sides: dict[Side, list[str]],
     first, memory = {}, {}
     for side, styles in sides.items():
         sizes = [str(plan.batch_size)] if plan.batch_size and len(styles) > 1 else styles
+        if plan.threads > 1 and side.name in THREADED_PEERS and len(styles) > 1:
+            sizes = sizes + [f"{size}+apart" for size in sizes if int(size) < job.turn]
         first[side.name], memory[side.name] = choose_batch_size(side, sizes, job.turn)
         check_same_work(workload, side.name, first[side.name].value, first[OURS].value)
     turns = run_rounds(list(sides), [job.turn] * len(sides), job, plan.rounds - 1)

@@ -1,33 +1,6 @@
 /* Lines in, and the texts of their hypotheses out. */
+#include "dyngraph/pretrained/decoding.h"
 #include "dyngraph/pretrained/need.h"
-#include "dyngraph/pretrained/request.h"
-
-enum { LOOK_AHEAD = 256 };
-
-typedef struct {
-    request_rules rules;
-    dg_context *context;
-    pretrained_reader read;
-    pretrained_receiver receive;
-    void *closure;
-    request *waiting; /* By index, modulo look_ahead. */
-    size_t look_ahead;
-    id_array tokens;
-    char_array characters;
-    ARRAY(pretrained_text) texts;
-    dg_error failure;
-} decoding;
-
-static dg_source_status read_source(void *closure, size_t index, bool wait, dg_source *source) {
-    decoding *run = closure;
-    pretrained_line text = {0};
-    dg_source_status status = run->read(run->closure, index, wait, &text);
-    if (status != DG_SOURCE_READY) return status;
-    request *line = &run->waiting[index % run->look_ahead];
-    request_prepare(line, &run->rules, text, source);
-    line->source = *source;
-    return status;
-}
 
 /* A forced prefix is spelt with the rest, since a token's spaces depend on what precedes it. */
 static bool spell(decoding *run, const dg_hypothesis *hypothesis, bool prefixed) {
@@ -63,7 +36,7 @@ static void estimate_need(const decoding *run, request *line, dg_search_result *
         line->source.error)
         return;
     dg_memory_stats memory = DG_MEMORY_STATS;
-    dg_context_get_stats(run->context, &memory);
+    dg_context_get_stats(dg_graph_context(run->crew.graph), &memory);
     size_t needed = memory.reserved_bytes - memory.cached_bytes +
                     transformer_need(&run->rules.model->net, &line->source, &run->rules.options.search);
     if (!memory.limit || needed <= memory.limit) return;
@@ -73,19 +46,23 @@ static void estimate_need(const decoding *run, request *line, dg_search_result *
     *result = (dg_search_result){.error = &line->error, .needed_bytes = needed};
 }
 
-static bool receive_result(void *closure, size_t index, const dg_search_result *result) {
+bool decoding_answer(void *closure, size_t source, const dg_search_result *result) {
     static const dg_hypothesis nothing = {0};
     static const dg_search_result empty = {.hypotheses = &nothing, .count = 1};
     decoding *run = closure;
-    request *line = &run->waiting[index % run->look_ahead];
-    dg_search_result shown = line->blank ? empty : *result;
+    size_t index = run->first + source;
+    request *line = line_at(run, index);
+    dg_search_result shown = line->blank          ? empty
+                             : line->source.error ? (dg_search_result){.error = line->source.error}
+                                                  : *result;
     estimate_need(run, line, &shown);
     if (!check_memory(spell_all(run, &shown, !line->blank && !line->target.count), &run->failure))
         return false;
     pretrained_result answer = {&shown, run->texts.items, {line->input.items, line->input.count}};
-    bool goes_on = run->receive(run->closure, index, &answer);
+    run->cancelled = !run->receive(run->closure, index, &answer);
+    run->answered++;
     request_free(line);
-    return goes_on;
+    return !run->cancelled;
 }
 
 static dg_search_options search_options(const pretrained_options *options) {
@@ -99,29 +76,18 @@ static dg_search_options search_options(const pretrained_options *options) {
     return search;
 }
 
-static void search_lines(decoding *run, dg_graph *graph) {
-    dg_search_options search = search_options(&run->rules.options);
-    run->look_ahead = search.max_together > LOOK_AHEAD / 2 ? 2 * (size_t)search.max_together : LOOK_AHEAD;
-    run->waiting = calloc(run->look_ahead, sizeof *run->waiting);
-    if (!check_memory(run->waiting != NULL, &run->failure)) return;
-    const dg_stream *stream = DG_STREAM(.closure = run, .read = read_source, .receive = receive_result,
-                                        .look_ahead = (int32_t)run->look_ahead);
-    transformer_search(&run->rules.model->net, graph, stream, &search, &run->failure);
-    for (size_t i = 0; i < run->look_ahead; i++) request_free(&run->waiting[i]);
-    free(run->waiting);
-}
-
 dg_status pretrained_stream(const pretrained *model, dg_graph *graph, const pretrained_options *options,
                             pretrained_reader read, pretrained_receiver receive, void *closure,
                             dg_error *error) {
     if (!model || !graph || !read || !receive)
         return dg_error_set(error, DG_ERROR_ARGUMENT, "the model, the graph or a callback is NULL");
     decoding run = {.rules = {.model = model, .options = options ? *options : pretrained_defaults(model)},
-                    .context = dg_graph_context(graph),
+                    .crew = {.graph = graph},
                     .read = read,
                     .receive = receive,
                     .closure = closure};
-    if (request_rules_complete(&run.rules, &run.failure)) search_lines(&run, graph);
+    run.search = search_options(&run.rules.options);
+    if (request_rules_complete(&run.rules, &run.failure)) decoding_run(&run);
     array_free(&run.rules.opening);
     array_free(&run.tokens);
     array_free(&run.characters);

@@ -146,7 +146,8 @@ static bool describe(request *line, const request_rules *rules, pretrained_line 
     return text.target ? set_target(line, rules, text.target, source) : set_lengths(line, rules, source);
 }
 
-void request_prepare(request *line, const request_rules *rules, pretrained_line text, dg_source *source) {
+void request_prepare(request *line, const request_rules *rules, pretrained_line text) {
+    dg_source *source = &line->source;
     if (describe(line, rules, text, source)) return;
     /* A blank line waits for its turn as a refused one does. */
     if (line->blank) dg_error_set(&line->error, DG_ERROR_ARGUMENT, "this line is blank");

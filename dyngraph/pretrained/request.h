@@ -21,9 +21,8 @@ typedef struct {
 /* The first two fields are set. Free `opening` after a failure too. */
 bool request_rules_complete(request_rules *rules, dg_error *error);
 
-/* `line` starts zeroed, and `source` then points into it. A line that cannot be run gives a source with an
- * error. */
-void request_prepare(request *line, const request_rules *rules, pretrained_line text, dg_source *source);
+/* `line` starts zeroed, and its source then points into it. That has an error if the line cannot be run. */
+void request_prepare(request *line, const request_rules *rules, pretrained_line text);
 /* Leaves it zeroed. */
 void request_free(request *line);
 

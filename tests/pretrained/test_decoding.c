@@ -304,6 +304,62 @@ START_TEST(the_contexts_threads_change_no_bit) {
 }
 END_TEST
 
+typedef struct {
+    pthread_t caller;
+    size_t received, wanted;
+    uint64_t digest;
+} tally;
+
+static bool add_to_tally(void *closure, size_t index, const pretrained_result *result) {
+    tally *sum = closure;
+    answer kept;
+    ck_assert(pthread_equal(sum->caller, pthread_self()) && index == sum->received);
+    keep_answer(&kept, 0, result);
+    uint64_t score;
+    memcpy(&score, &kept.raw_score, sizeof score);
+    sum->digest = sum->digest * 31 + score + (uint64_t)kept.error.status + strlen(kept.text);
+    return ++sum->received < sum->wanted;
+}
+
+/* Comes in bursts: the first too short to share out, and the second longer than is read ahead. */
+static dg_source_status read_burst(void *closure, size_t index, bool wait, pretrained_line *line) {
+    ck_assert(pthread_equal(((tally *)closure)->caller, pthread_self()));
+    if (index == 3 && !wait) return DG_SOURCE_NOT_YET;
+    line->source = index % 100 == 7 ? "caf\xE9" : index % 40 < LINE_COUNT ? lines[index % 40] : "";
+    return index < 1100 ? DG_SOURCE_READY : DG_SOURCE_END;
+}
+
+static bool always(void *closure) {
+    (void)closure;
+    return true;
+}
+
+START_TEST(a_stream_on_each_thread_answers_in_order_on_the_callers) {
+    tally sums[2];
+    for (size_t i = 0; i < 2; i++) {
+        dg_context *own = dg_context_new(DG_CONTEXT_OPTIONS(.threads = i ? 3 : 1), NULL);
+        dg_graph *first = dg_graph_new(own, NULL);
+        pretrained *folder = open_on(own, "t5", DG_WEIGHTS_F32);
+        pretrained_options options = short_search(folder);
+        options.search.max_length = 2;
+        sums[i] = (tally){.caller = pthread_self(), .wanted = _i ? 50 : SIZE_MAX};
+        ck_assert_int_eq(pretrained_stream(folder, first, &options, read_burst, add_to_tally, &sums[i], NULL),
+                         DG_OK);
+        ck_assert_uint_eq(sums[i].received, _i ? 50 : 1100);
+        dg_graph_set_interrupt(first, always, NULL);
+        options.search.beam = 32;
+        answer answers[LINE_COUNT];
+        ck_assert_int_eq(
+            pretrained_decode(folder, first, &options, lines, LINE_COUNT, keep_answer, answers, NULL),
+            DG_ERROR_INTERRUPTED);
+        pretrained_free(folder);
+        dg_graph_free(first);
+        dg_context_free(own);
+    }
+    ck_assert_uint_eq(sums[0].digest, sums[1].digest);
+}
+END_TEST
+
 START_TEST(a_tied_matrix_is_held_once) {
     pretrained *folder = open_on(context, "t5-gated", DG_WEIGHTS_F32);
     const dg_model *weights = pretrained_describe(folder).weights;
@@ -333,6 +389,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_loop_test(tests, eight_threads_share_a_model_and_a_budget_for_one, 0, 2);
     tcase_add_test(tests, a_stream_does_not_wait_for_one_that_its_own_thread_holds);
     tcase_add_loop_test(tests, the_contexts_threads_change_no_bit, DG_WEIGHTS_F32, DG_WEIGHTS_INT8 + 1);
+    tcase_add_loop_test(tests, a_stream_on_each_thread_answers_in_order_on_the_callers, 0, 2);
     tcase_add_test(tests, a_tied_matrix_is_held_once);
     tcase_add_loop_test(tests, weights_beyond_the_budget_are_refused, 0, TINY_MODEL_COUNT);
     return "pretrained decoding";

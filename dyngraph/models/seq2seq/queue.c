@@ -12,7 +12,7 @@ dg_status queue_init(source_queue *queue, decoding_job *job, answer_receiver *re
     enum { LINES_ALONE = 64, LINES_A_THREAD = 256 };
     size_t threads = (size_t)dg_context_threads(dg_graph_context(job->graph));
     queue->capacity = threads > 1 ? threads * LINES_A_THREAD : LINES_ALONE;
-    queue->crew = (search_crew){.net = job->network, .graph = job->graph};
+    queue->crew = (search_crew){.graph = job->graph};
     queue->lines = calloc(queue->capacity, sizeof *queue->lines);
     queue->sources = calloc(queue->capacity, sizeof *queue->sources);
     queue->max_lengths = calloc(queue->capacity, sizeof *queue->max_lengths);
@@ -76,10 +76,44 @@ static bool has_waiting(source_queue *queue) {
     return queue->failure.status == DG_OK && answer_empty_lines(queue) && queue->answered < queue->count;
 }
 
-static void search_in_parallel(source_queue *queue) {
+/* The sources in groups, a group to a part. */
+typedef struct {
+    source_queue *queue;
     dg_search_options options;
-    size_t count = list_waiting(queue, &options);
-    crew_search(&queue->crew, queue->sources, count, options, take_result, queue);
+    size_t count, group;
+} grouping;
+
+typedef struct {
+    const crew_part *part;
+    size_t first;
+} group_keeper;
+
+static bool keep_from_group(void *closure, size_t source, const dg_search_result *result) {
+    const group_keeper *self = closure;
+    return self->part->keep(self->part->keeper, self->first + source, result);
+}
+
+static dg_status search_group(void *closure, const crew_part *part, dg_error *error) {
+    const grouping *all = closure;
+    group_keeper self = {part, part->index * all->group};
+    size_t left = all->count - self.first;
+    dg_search_options options = all->options;
+    options.max_lengths += self.first;
+    return seq2seq_search(all->queue->job->network, part->graph, all->queue->sources + self.first,
+                          left < all->group ? left : all->group, options, keep_from_group, &self, error);
+}
+
+static bool take_from_groups(void *closure, size_t source, const dg_search_result *result) {
+    return take_result(((grouping *)closure)->queue, source, result);
+}
+
+static dg_status search_in_parallel(source_queue *queue, dg_error *error) {
+    grouping all = {.queue = queue};
+    all.count = list_waiting(queue, &all.options);
+    size_t most = (size_t)all.options.max_together, even = (all.count - 1) / crew_size(&queue->crew) + 1;
+    all.group = even < most ? even : most;
+    crew_job job = {all.count, (all.count - 1) / all.group + 1, search_group, take_from_groups, &all};
+    return crew_search(&queue->crew, &job, error);
 }
 
 /* Searches the lines that wait, until one is refused without a measure of its need. */
@@ -119,8 +153,7 @@ static size_t extrapolate_need(const source_queue *queue, const queued_line *lin
 }
 
 dg_status queue_drain(source_queue *queue, dg_error *error) {
-    dg_status status = DG_OK;
-    if (has_waiting(queue)) search_in_parallel(queue);
+    dg_status status = has_waiting(queue) ? search_in_parallel(queue, error) : DG_OK;
     while (status == DG_OK && has_waiting(queue)) {
         queue->unweighed.status = DG_OK;
         status = search_waiting(queue, error);

@@ -2,7 +2,7 @@
 #ifndef DYNGRAPH_MODELS_SEQ2SEQ_QUEUE_H
 #define DYNGRAPH_MODELS_SEQ2SEQ_QUEUE_H
 
-#include "dyngraph/models/seq2seq/crew.h"
+#include "dyngraph/crew/crew.h"
 #include "dyngraph/models/seq2seq/pairs.h"
 
 /* An answer may exceed what its source's length suggests by this many tokens. */
