@@ -22,7 +22,7 @@ OPS = dg.ops._describe()
 class Abuser:
     def __init__(self, seed):
         self.random = random.Random(seed)
-        self.context = dg.Context(memory_limit=8 << 20, checking=seed % 3 == 2)
+        self.context = dg.Context(memory_limit=8 << 20, checking=seed % 3 == 2, threads=1 + seed % 2)
         self.objects = {}
         self.depth = self.successes = 0
 

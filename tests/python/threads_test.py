@@ -1,5 +1,6 @@
 """Threads that share weights, signals, forks and exits."""
 
+import os
 import signal
 import threading
 import time
@@ -161,6 +162,47 @@ class Threads(GraphCase):
         self.assert_value(self.input([1]) + 1, [2])
 
 
+def large_products(context, callback=lambda x: x):
+    graph, weight = dg.Graph(context), dg.Model(context, seed=1).add("w", (700, 700))
+    x = dg.affine(weight, dg.random_normal(graph, 700, batch=40))
+    return dg.affine(weight, dg.custom(graph, callback, None, [x], 700)).value()
+
+
+class ContextThreads(GraphCase):
+    def test_the_count(self):
+        self.assertEqual([self.context.threads, dg.Context(threads=3).threads], [1, 3])
+        self.assertIn(dg.Context(threads=None).threads, range(1, len(os.sched_getaffinity(0)) + 1))
+        for threads in 0, -1, 100_000:
+            self.assertRaisesRegex(dg.ArgumentError, "threads", dg.Context, threads=threads)
+
+    def test_callers_share_them_get_the_same_bits_and_keep_their_callbacks(self):
+        context, expected = dg.Context(threads=3), large_products(self.context)
+
+        def call(_):
+            seen = []
+            values = large_products(context, lambda x: seen.append(threading.get_ident()) or x)
+            return seen == [threading.get_ident()] and (values == expected).all()
+
+        with ThreadPoolExecutor(2) as threads:
+            self.assertTrue(all(threads.map(call, range(4))))
+
+    def test_a_forked_child_computes_without_them(self):
+        script = """
+import multiprocessing, dyngraph as dg
+from threads_test import large_products
+context = dg.Context(threads=3)
+expected = large_products(context)
+def work(_):
+    global context
+    same = (large_products(context) == expected).all()
+    context = dg.Context(threads=2)
+    return same
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    assert all(pool.map_async(work, range(4)).get(60))"""
+        done = run_python("-c", f"import sys; sys.path.append({os.path.dirname(__file__)!r})" + script)
+        self.assertEqual(done.returncode, 0, done.stderr)
+
+
 class Processes(GraphCase):
     def test_a_child_forked_during_training_has_whole_weights_and_can_change_them(self):
         script = """
@@ -194,7 +236,7 @@ def multiply(graph):
         graph.clear()
         x = dg.constant(graph, (1500, 1500), 1)
         graph.forward([x @ x])
-threading.Thread(target=multiply, args=(dg.Graph(),), daemon=True).start()
+threading.Thread(target=multiply, args=(dg.Graph(dg.Context(threads=2)),), daemon=True).start()
 time.sleep(0.1)
 signal.alarm(60)"""
         done = run_python("-c", script)

@@ -33,6 +33,7 @@ class Context:
         device: str = "cpu",
         *,
         memory_limit: int = 0,
+        threads: int | None = 1,
         isa: str | None = None,
         checking: bool = False,
         allow_tf32: bool = False,
@@ -43,6 +44,8 @@ class Context:
     memory_limit: int
     @property
     def backend(self) -> str: ...
+    @property
+    def threads(self) -> int: ...
     def memory(self) -> MemoryStats: ...
     def pool_stats(self) -> list[PoolStats]: ...
     def pool_strategies(self) -> list[str]: ...

@@ -1,15 +1,22 @@
 #include "binding.h"
 
+static int take_threads(PyObject *object, int32_t *threads) {
+    *threads = DG_ALL_CORES;
+    if (object == Py_None) return 1;
+    return py_as_int32(object, threads) &&
+           (*threads > 0 || py_fail(DG_ERROR_ARGUMENT, "threads must be at least 1, or None for all cores"));
+}
+
 static PyObject *context_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     dg_context_options *options = DG_CONTEXT_OPTIONS();
     PyObject *trace = NULL;
-    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|s$O&zO&O&zO&O&:Context",
-                                     PY_NAMES("device", "memory_limit", "isa", "checking", "allow_tf32",
-                                              "pool_strategy", "region_bytes", "trace"),
-                                     &options->device, py_as_size, &options->memory_limit, &options->isa,
-                                     py_as_flag, &options->checking, py_as_flag, &options->allow_tf32,
-                                     &options->pool_strategy, py_as_size, &options->region_bytes, py_as_path,
-                                     &trace))
+    if (!PyArg_ParseTupleAndKeywords(args, keywords, "|s$O&O&zO&O&zO&O&:Context",
+                                     PY_NAMES("device", "memory_limit", "threads", "isa", "checking",
+                                              "allow_tf32", "pool_strategy", "region_bytes", "trace"),
+                                     &options->device, py_as_size, &options->memory_limit, take_threads,
+                                     &options->threads, &options->isa, py_as_flag, &options->checking,
+                                     py_as_flag, &options->allow_tf32, &options->pool_strategy, py_as_size,
+                                     &options->region_bytes, py_as_path, &trace))
         return NULL;
     options->trace = trace ? PyBytes_AS_STRING(trace) : NULL;
     dg_error error;
@@ -94,6 +101,10 @@ static PyObject *get_backend(py_context *self, void *unused) {
     return py_text(dg_context_backend(self->context));
 }
 
+static PyObject *get_threads(py_context *self, void *unused) {
+    return PyLong_FromLong(dg_context_threads(self->context));
+}
+
 static PyObject *get_limit(py_context *self, void *unused) {
     dg_memory_stats stats = DG_MEMORY_STATS;
     dg_context_get_stats(self->context, &stats);
@@ -132,14 +143,18 @@ static PyMethodDef methods[] = {
 
 static PyGetSetDef attributes[] = {
     {"backend", (getter)get_backend, NULL, "The kernels in use, such as \"avx2\".", NULL},
+    {"threads", (getter)get_threads, NULL, "The most threads that work on one call, the caller's included.",
+     NULL},
     {"memory_limit", (getter)get_limit, (setter)set_limit, "Bytes, weights included; 0 for no limit.", NULL},
     {0}};
 
 PyTypeObject py_context_type = {
     PY_TYPE("Context", py_context),
-    .tp_doc = "Context(device='cpu', *, memory_limit=0, isa=None, checking=False, allow_tf32=False, "
-              "pool_strategy=None, region_bytes=0, trace=None)\n--\n\n"
-              "One device and one memory budget, shared by any number of graphs and models.",
+    .tp_doc =
+        "Context(device='cpu', *, memory_limit=0, threads=1, isa=None, checking=False, allow_tf32=False, "
+        "pool_strategy=None, region_bytes=0, trace=None)\n--\n\n"
+        "One device and one memory budget, shared by any number of graphs and models. Large kernels and "
+        "decoding use up to `threads` threads; None is one for each core.",
     .tp_new = context_new,
     .tp_dealloc = (destructor)context_dealloc,
     .tp_methods = methods,
