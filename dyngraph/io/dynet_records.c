@@ -8,6 +8,8 @@
 #include "dyngraph/io/files.h"
 
 enum { WORD_SIZE = DG_MAX_NAME + 2, HARMLESS_VALUES = 1 << 20 };
+/* A line may be of any length, but not through spaces, or values that its record does not declare. */
+enum { MOST_BLANKS = 1 << 20, MOST_SURPLUS = 1 << 20 };
 
 bool dg_dynet_open(dg_dynet_reader *in, const dg_model *model, FILE *stream, const char *path,
                    const dg_dynet_options *options) {
@@ -61,7 +63,8 @@ static int next_byte(dg_dynet_reader *in) {
  * comes out as something that is neither a number nor a name. */
 static bool read_word(dg_dynet_reader *in, char word[WORD_SIZE]) {
     int c = next_byte(in);
-    while (dg_is_blank(c)) c = next_byte(in);
+    for (int blanks = 0; dg_is_blank(c) && blanks < MOST_BLANKS; blanks++) c = next_byte(in);
+    if (dg_is_blank(c)) c = 0;
     size_t length = 0;
     for (; c != EOF && c != '\n' && !dg_is_blank(c); c = next_byte(in)) {
         if (!c || length == WORD_SIZE - 1) {
@@ -141,6 +144,9 @@ static bool read_line(dg_dynet_reader *in, const dg_dynet_item *item, bool gradi
     int64_t total = dg_shape_count(in->shape), found = 0;
     char word[WORD_SIZE];
     for (bool more = read_first_word(in, word); more; more = read_word(in, word), found++) {
+        if (found - total == MOST_SURPLUS)
+            return dg_dynet_reject(in, DG_ERROR_FORMAT, "holds far more values than its shape %s",
+                                   dg_dynet_shape_text(in->shape).text);
         int64_t held = found % DG_DYNET_PIECE;
         if (!dg_parse_float(word, &in->work.piece[held]))
             return dg_dynet_reject(in, DG_ERROR_FORMAT, "holds \"%.40s\", which is not a number", word);

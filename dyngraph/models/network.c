@@ -56,6 +56,9 @@ dg_status network_read_corpus(network *net, const char *path, const char *target
     if (status == DG_OK) status = net->task->read_corpus(input, &net->plan, training, examples, error);
     if (status == DG_OK && !examples->count)
         status = dg_error_set(error, DG_ERROR_FORMAT, "%s holds no examples", lines_name(input.lines));
+    if (status == DG_OK && !corpus_predictions(examples))
+        status = dg_error_set(error, DG_ERROR_FORMAT, "%s has none of the training data's labels",
+                              lines_name(input.lines));
     if (status == DG_OK && training && net->task->choose_defaults)
         net->task->choose_defaults(&net->plan, examples);
     if (status == DG_OK) examples->digest = digest_of(input, &net->plan);

@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import re
 import resource
 import shutil
 import subprocess
@@ -142,6 +143,18 @@ class SavedFiles(unittest.TestCase):
                 path.write_bytes(save(path.read_text(encoding="utf-8")))
             self.assertEqual(read("saved"), read("gpt2"), name)
 
+    def test_unseen_labels_do_not_lower_the_dev_loss(self):
+        def train_beside(task, dev):
+            return run(
+                "train", task, "--train", f"{task}.txt", "--dev", "-", "--epochs", "1", "--out", "out", given=dev
+            )
+
+        for task, unseen in ("tagger", b"tea|NEW\n"), ("tree", b"(NEW tea)\n"), ("classifier", b"NEW\ttea\n"):
+            known = CORPORA[task].encode()
+            losses = [re.findall(rb"dev loss (\S+)", train_beside(task, dev).stderr) for dev in (known, known + unseen)]
+            self.assertAlmostEqual(float(losses[0][-1]), float(losses[1][-1]), places=3)
+            self.assertIn(b"has none of the training data's labels", train_beside(task, unseen).stderr)
+
     def test_latin_1_is_named_with_its_line(self):
         for task, corpus in CORPORA.items():
             Path("latin").write_bytes(b"\n" + corpus.encode("latin-1"))
@@ -171,6 +184,12 @@ class Limits(unittest.TestCase):
                 "huge:1: the line is longer than the limit", self.refusal("decode", model, "huge", "--threads", "1")
             )
         self.assertIn("huge:1: expected #Parameter#", self.refusal("convert", "huge", "out"))
+
+    def test_a_dynet_line_is_not_read_far_past_its_values(self):
+        for filler, message in (b"  ", "not a number"), (b"1 ", "far more values"):
+            start = gzip.compress(b"#Parameter# /w {1} 2 ZERO_GRAD\n")
+            Path("huge").write_bytes(start + gzip.compress(filler * (1 << 19)) * 1024)
+            self.assertIn(message, self.refusal("convert", "huge", "out"))
 
     def test_a_pretrained_model_does_not_tokenise_a_line_that_cannot_fit(self):
         Path("long").write_text("a" * 1000000)

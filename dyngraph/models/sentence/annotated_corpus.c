@@ -46,7 +46,11 @@ static dg_status add_sentence(void *user, const sentence *text, dg_error *error)
 
     dg_status status = reading->model->check_answer(text, ids->fields[FIELD_HEAD], error);
     if (status != DG_OK) return status;
-    return encode_labels(reading, text, ids) ? DG_OK : out_of_memory(error);
+    if (!encode_labels(reading, text, ids)) return out_of_memory(error);
+    /* A tag that training never saw has no loss, and would lower the mean if it were counted. */
+    for (size_t i = 0; reading->model->fills[FIELD_TAG] && i < count; i++)
+        reading->examples->items[reading->examples->count - 1].predictions -= ids->fields[FIELD_TAG][i] < 0;
+    return DG_OK;
 }
 
 dg_status annotation_read_corpus(const annotator *model, line_reader *lines, blueprint *plan, bool training,

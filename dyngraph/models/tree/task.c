@@ -79,7 +79,9 @@ static dg_status add_tree(void *user, const bracketed_tree *tree, dg_error *erro
     dg_status status = require_root_label(tree, error);
     if (status != DG_OK) return status;
     if (reading->training && !learn_tree(reading->plan, tree)) return out_of_memory(error);
-    for (size_t i = 0; i < count; i++) labelled += tree->nodes.items[i].label.length > 0;
+    for (size_t i = 0; i < count; i++)
+        labelled +=
+            vocabulary_find(&reading->plan->vocabularies[LABELS], tree->nodes.items[i].label, -1) >= 0;
     tree_example *ids = corpus_add(reading->examples, sizeof *ids + count * sizeof *ids->nodes, labelled);
     if (!ids) return out_of_memory(error);
     ids->count = count;
