@@ -114,7 +114,7 @@ static bool copy_field(row_reader *rows, cursor *place, char delimiter, size_t l
 }
 
 bool rows_parse(row_reader *rows, size_t index, char delimiter, size_t most_lines) {
-    cursor place = {index, rows_peek(rows, index)};
+    cursor place = {index, rows->ahead.items[rows->dropped + index].text};
     rows->text.count = rows->cells.count = 0;
     rows->line_count = 1;
     do {

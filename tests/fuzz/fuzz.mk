@@ -18,4 +18,5 @@ $(BUILD)/fuzz/parsers: $(FUZZED_SOURCES:%.c=$(BUILD)/obj/fuzz/%.o) $(PROGRAM_ARC
 	$(announce)$(FUZZ_CC) -fsanitize=fuzzer,$(FUZZ_SANITIZERS) $(LDFLAGS) $^ $(TEXT_LIBS) $(CORE_LIBS) -o $@
 
 fuzz: $(BUILD)/fuzz/parsers
-	tests/fuzz/run $(if $(FUZZ_SECONDS),--seconds $(FUZZ_SECONDS)) $< $(<D) $(ONLY)
+	PYTHONPATH=tests/pretrained python3 -B tests/fuzz/run.py $< $(<D) $(ONLY) \
+		$(if $(FUZZ_SECONDS),--seconds $(FUZZ_SECONDS))

@@ -1,5 +1,4 @@
-#!/usr/bin/env python3
-"""Runs fuzz targets from their seeds. Inputs that find new code are kept in FOLDER/TARGET/corpus, and findings beside it.
+"""Runs fuzz targets from their seeds, for `make fuzz`. FOLDER/TARGET gets the corpus and any findings.
 
 To see a finding again: FUZZ_TARGET=TARGET PROGRAM FINDING, in an empty directory.
 """
@@ -13,8 +12,6 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.dont_write_bytecode = True
-sys.path.append(str(Path(__file__).resolve().parents[1] / "pretrained"))
 from seeds import TARGETS
 
 RUNS, SLOW_RUNS = 10000, {"safetensors": 4000, "tokenisers": 3000}
