@@ -1,7 +1,8 @@
 /* Text to text with a model folder in the layout of Hugging Face's transformers.
  *
- * An open model never changes, so any number of threads may use it, each with a graph of its own. Texts are
- * UTF-8, and reach the tokeniser exactly as they are. */
+ * An open model never changes, so any number of threads may use it, each with a graph of its own. A call also
+ * works on the context's threads, but calls back only on its own. Texts are UTF-8, and reach the tokeniser
+ * exactly as they are. */
 #ifndef DYNGRAPH_PRETRAINED_PRETRAINED_H
 #define DYNGRAPH_PRETRAINED_PRETRAINED_H
 

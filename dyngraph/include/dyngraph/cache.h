@@ -16,7 +16,8 @@ DG_BEGIN_DECLARATIONS
 typedef struct dg_cache dg_cache;
 
 /* A cache with no rows, whose keys and values have `width` floats each. It takes its memory from the pools
- * `name` and "`name`/work", which must be its own. Free it before the graph. NULL on failure. */
+ * `name` and "`name`/work", which must be its own. Free it before the graph. NULL on failure. If the budget
+ * is full, it first waits for other threads' streams to give way. */
 DG_API dg_cache *dg_cache_new(dg_graph *graph, const char *name, int32_t layers, int64_t width);
 /* Nodes that still await the cache fail. */
 DG_API void dg_cache_free(dg_cache *cache);

@@ -50,7 +50,9 @@ typedef struct {
 
 typedef enum { DG_SOURCE_READY, DG_SOURCE_NOT_YET, DG_SOURCE_END } dg_source_status;
 
-/* The search holds the graph while these run, so they must not use it. */
+/* The search holds the graph while these run, so they must not use it. Under a budget, the streams of a
+ * context take turns when memory is short, so no callback may wait for another stream, except `read` with
+ * `wait` set. */
 typedef struct {
     size_t size;
     void *closure;
