@@ -69,10 +69,11 @@ bool KERNEL(sparse_weight_gradient)(const stepper *s, const dg_matrix *w, dg_ran
      */
     _Alignas(LINE_BYTES) float squares[2][SQUARE] = {0};
     float *sums = squares[0], *packed = squares[1];
-    const entry *end = panel_end(list, rows.first - DG_PANEL);
-    for (int64_t row = rows.first; row < rows.end; row += DG_PANEL) {
+    const entry *end = list;
+    for (int64_t row = 0; row < rows.end; row += DG_PANEL) {
         const entry *begin = end;
         end = panel_end(begin, row);
+        if (row < rows.first) continue;
         for (int64_t column = 0; (s || begin < end) && column < w->columns; column += DG_PANEL) {
             for (const entry *e = begin; e < end; e++)
                 add_scaled(sums + (e->output - row) * DG_PANEL, e->value, x[e->row] + column);
