@@ -25,7 +25,7 @@ START_TEST(a_run_that_is_stopped_after_every_update_ends_with_the_same_file) {
     ck_assert_int_eq(sscanf(strstr(whole.err, "100%"), "%27c", losses), 1);
     expect_failure(128 + SIGINT, "stopped in epoch 1, after update 1", PENDING("INT") TWO_EPOCHS "--out m");
     for (int update = 2; update <= 6; update++) {
-        char message[32];
+        char message[64];
         (void)snprintf(message, sizeof message, "after update %d; add --resume", update);
         expect_stop(STOPPED TWO_EPOCHS "--out m --resume", message);
     }
