@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import signal
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,7 @@ class Pretrained(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             runpy.run_path(str(FIXTURES / "tiny.py"))["write_models"](Path(folder))
             cls.model = dg.Pretrained(Path(folder) / "t5", dg.Context(memory_limit=8 << 20))
+            cls.threaded = dg.Pretrained(Path(folder) / "t5", dg.Context(threads=2))
 
     def test_decoding_and_scoring(self):
         recorded = json.loads((FIXTURES / "recorded/tiny.json").read_text())["answers"][0][0]
@@ -36,6 +38,18 @@ class Pretrained(unittest.TestCase):
         with ThreadPoolExecutor(2) as threads:
             answers = list(threads.map(lambda _: self.model.decode([LINE[4:]], **options), range(8)))
         self.assertEqual(answers, [expected] * 8)
+
+    def test_a_contexts_threads_change_no_answer(self):
+        lines, options = [LINE[: 3 + i % 19] for i in range(40)], {"beam": 4, "max_length": 4}
+        self.assertEqual(self.threaded.decode(lines, **options), self.model.decode(lines, **options))
+
+    def test_decoding_on_several_threads_answers_ctrl_c(self):
+        """The lines would take minutes."""
+        self.addCleanup(signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, signal.default_int_handler))
+        with self.assertRaises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.1)
+            self.threaded.decode([LINE] * 100_000, beam=8, min_length=30, max_length=30)
+        self.assertTrue(self.threaded.decode([LINE], max_length=4)[0].texts)
 
     def test_errors(self):
         long, short = self.model.decode([LINE, "cat"], max_input=4)

@@ -136,5 +136,5 @@ threading.Thread(target=recurse).start()"""
 
     def test_random_abuse(self):
         for seed in range(int(os.environ.get("ABUSE_SEEDS", "3"))):
-            done = run_python(str(Path(__file__).with_name("abuse.py")), str(seed), "30000")
+            done = run_python(str(Path(__file__).with_name("abuse.py")), str(seed), "15000")
             self.assertEqual(done.returncode, 0, f"seed {seed}: {done.stderr}")

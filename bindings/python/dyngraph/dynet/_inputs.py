@@ -105,7 +105,9 @@ def sparse_inputTensor(
         raise TypeError("sparse_inputTensor: the values must have one dimension")
     dims, batch = (tuple(shape[:-1]) or (1,), shape[-1]) if batched else (tuple(shape), 1)
     positions = np.ravel_multi_index(tuple(np.asarray(axis, int) for axis in idxs), shape, order="F")
-    return _source(reversed_axes(dg.input_sparse(session.graph, dims[::-1], positions, listed, as_float(defval), batch=batch)))
+    return _source(
+        reversed_axes(dg.input_sparse(session.graph, dims[::-1], positions, listed, as_float(defval), batch=batch))
+    )
 
 
 @list_op

@@ -156,7 +156,7 @@ class LookupParameters(_Stored):
         """From values in column-major order."""
         session.settle()
         values = row if isinstance(row, np.ndarray) else list(row)
-        self._native.set_row(int(i), np.reshape(values,  self.shape()[1:], order="F"))
+        self._native.set_row(int(i), np.reshape(values, self.shape()[1:], order="F"))
 
     def init_from_array(self, arr: ArrayLike) -> None:
         rows = np.asarray(arr)
