@@ -22,7 +22,8 @@ static inline bool dg_is_small(const dg_call *call, double work) {
     return work < 2 * (double)call->split->grain;
 }
 
-/* The first part is the largest, and only it takes the caller's workspace. */
+/* The first part is the largest, and only it takes the caller's workspace. If that is refused, other parts
+ * may still run. */
 void dg_run_divided(dg_call *call, const dg_division *division);
 
 /* Whether rows of n values are all apart, or with `may_repeat`, apart or the same. False if that would take
