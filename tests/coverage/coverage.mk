@@ -3,10 +3,18 @@
 GCOV ?= gcov
 COVERAGE_BUILD := $(BUILD)/coverage
 
-# Atomic counters would slow the vector kernels many times over. Scripts build against the plain library.
+# Counters go in before any function is inlined. Atomic ones would slow the kernels many times over.
+ifdef COUNTING
+$(BUILD)/obj/arena/%.o $(BUILD)/obj/dyngraph/%.o: CFLAGS += -Og -g0 -fno-early-inlining --coverage
+$(BUILD)/obj/kernels/%.o: CFLAGS += -O1 -g0 -fno-early-inlining --coverage -fprofile-update=single
+VECTOR_FLAGS :=
+LDFLAGS += --coverage
+endif
+
+# Scripts are left out: some link programs of their own with the library.
 .PHONY: coverage
 coverage:
 	[ ! -d $(COVERAGE_BUILD) ] || find $(COVERAGE_BUILD) -name '*.gcda' -delete
-	DYNGRAPH_TEST_QUICK=1 $(MAKE) --no-print-directory test BUILD=$(COVERAGE_BUILD) CFLAGS='-O0 --coverage' \
-		VECTOR_FLAGS='-fprofile-update=single' EXCEPT='.py .sh $(EXCEPT)'; status=$$?; \
+	DYNGRAPH_TEST_QUICK=1 $(MAKE) --no-print-directory test BUILD=$(COVERAGE_BUILD) COUNTING=1 \
+		EXCEPT='.py .sh $(EXCEPT)'; status=$$?; \
 		python3 tests/coverage/report.py --gcov '$(GCOV)' $(COVERAGE_BUILD)/obj && exit $$status

@@ -11,7 +11,8 @@ $(BUILD)/obj/tests/faults/command_main.o: $(BUILD)/obj/dyngraph/cli/main.o
 	objcopy --redefine-sym main=command_main $< $@
 
 # The loader calls malloc before a sanitizer is ready.
-$(call objects,$(addprefix tests/faults/rig/,faults.c memory.c)): CPPFLAGS += -fno-sanitize=all $(if $(SANITIZE),-DSANITIZED)
+$(call objects,$(addprefix tests/faults/rig/,faults.c memory.c)): CPPFLAGS += -fno-sanitize=all \
+	$(if $(SANITIZE),-DSANITIZED -foptimize-sibling-calls)
 
 $(FAULT_SUITES): $(BUILD)/%: $(BUILD)/obj/%.o $(FAULT_OBJECTS) $(BUILD)/libtests.a $(PROGRAM_ARCHIVES) | $(BUILD)/dyngraph
 	@mkdir -p $(@D)

@@ -80,10 +80,26 @@ long unsynced_renames(void) {
     return hasty_renames;
 }
 
+typedef struct {
+    void *(*run)(void *);
+    void *closure;
+} thread_start;
+
+static void *start_enrolled(void *closure) {
+    const thread_start *start = closure;
+    enrol_thread();
+    return start->run(start->closure);
+}
+
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *),
                           void *closure) {
-    return fault_strikes(NO_THREAD, EAGAIN) ? EAGAIN
-                                            : __real_pthread_create(thread, attributes, run, closure);
+    enum { MOST_THREADS = 4096 };
+    static thread_start starts[MOST_THREADS];
+    static atomic_uint count;
+    if (fault_strikes(NO_THREAD, EAGAIN)) return EAGAIN;
+    thread_start *start = &starts[count++ % MOST_THREADS];
+    *start = (thread_start){run, closure};
+    return __real_pthread_create(thread, attributes, start_enrolled, start);
 }
 
 /* The C library's streams make their calls where the linker cannot see them, so these stand in. */

@@ -14,6 +14,7 @@ enum { DESCRIPTORS_WATCHED = 16 };
 static fault planned;
 static long planned_position;
 static atomic_bool armed;
+static _Thread_local bool enrolled;
 static atomic_long chances, injected;
 
 static standin_controls *machine;
@@ -46,7 +47,12 @@ void plan_fault(fault what, long position) {
     chances = injected = 0;
 }
 
+void enrol_thread(void) {
+    enrolled = true;
+}
+
 void faults_on(void) {
+    enrol_thread();
     armed = true;
 }
 
@@ -63,7 +69,7 @@ long faults_injected(void) {
 }
 
 bool fault_strikes(fault_kind kind, int code) {
-    if (!armed || kind != planned.kind) return false;
+    if (!armed || !enrolled || kind != planned.kind) return false;
     long position = ++chances, past = position - planned_position;
     if (chance_observer) chance_observer(position);
     if (past < 0 || (past > 0 && !planned.lasting) || (kind == INTERRUPTED_CALL && past % 2)) return false;

@@ -56,6 +56,8 @@ long unsynced_renames(void);
 
 /* Within the rig */
 
+/* A new thread meets no fault before this, while the C library or a sanitizer is setting it up. */
+void enrol_thread(void);
 /* Counts a chance, and sets errno to `code` if the fault strikes. */
 bool fault_strikes(fault_kind kind, int code);
 int64_t heap_held(void);

@@ -25,8 +25,11 @@ __typeof__(mprotect) __real_mprotect, __wrap_mprotect;
 
 static _Atomic int64_t blocks, pages;
 
-static void *counted(void *block) {
+/* A sanitizer counts for itself, and must be tail-called: it knows the loader's blocks by their caller. */
+static inline __attribute__((always_inline)) void *counted(void *block) {
+#ifndef SANITIZED
     blocks += block != NULL;
+#endif
     return block;
 }
 
