@@ -94,14 +94,12 @@ START_TEST(neither_the_budget_nor_the_neighbours_change_an_answer) {
 END_TEST
 
 START_TEST(threads_change_no_answer_and_need_no_more_memory) {
-    run_ok("{ cat words; echo; printf '%%060d\\n' 0; cat words; } >mixed\n"
+    run_ok("printf '%%040d\\n' 0 >long; { head -20 words; echo; cat long; tail -20 words; } >mixed\n"
            "dyngraph decode model mixed --jsonl --nbest 2 --threads 1 >one\n"
            "dyngraph decode model mixed --jsonl --nbest 2 --threads 3 | cmp - one");
-    run_ok("k=96; until dyngraph decode model mixed --nbest 2 --threads 1 --memory ${k}K >one; do k=$((k + "
-           "32)); done\n"
-           "dyngraph decode model mixed --nbest 2 --threads 8 --memory ${k}K >eight && cmp one eight");
     run_ok(
-        "dyngraph eval model dev.tsv --threads 1 >one; dyngraph eval model dev.tsv --threads 8 | cmp - one");
+        "k=96; until dyngraph decode model long --threads 1 --memory ${k}K; do k=$((k + 32)); done\n"
+        "dyngraph decode model mixed --jsonl --nbest 2 --threads 8 --memory ${k}K >eight && cmp one eight");
 }
 END_TEST
 

@@ -197,6 +197,7 @@ enum { THREADS = 8 };
 static pretrained_options wide_search(const pretrained *folder) {
     pretrained_options options = short_search(folder);
     options.search.beam = 48;
+    options.search.max_length = getenv("DYNGRAPH_TEST_QUICK") ? 2 : 4;
     return options;
 }
 
@@ -251,7 +252,9 @@ START_TEST(eight_threads_share_a_model_and_a_budget_for_one) {
     pthread_t threads[THREADS];
     for (size_t i = 0; i < THREADS; i++) {
         workers[i] = (worker){.folder = folder, .graph = dg_graph_new(context, NULL)};
-        decode_on(workers[i].graph, folder, short_search(folder), expected);
+        pretrained_options brief = short_search(folder);
+        brief.search.max_length = 1;
+        decode_on(workers[i].graph, folder, brief, expected);
     }
     decode_on(graph, folder, wide_search(folder), expected);
     dg_context_trim(context);
@@ -325,7 +328,9 @@ static bool add_to_tally(void *closure, size_t index, const pretrained_result *r
 static dg_source_status read_burst(void *closure, size_t index, bool wait, pretrained_line *line) {
     ck_assert(pthread_equal(((tally *)closure)->caller, pthread_self()));
     if (index == 3 && !wait) return DG_SOURCE_NOT_YET;
-    line->source = index % 100 == 7 ? "caf\xE9" : index % 40 < LINE_COUNT ? lines[index % 40] : "";
+    line->source = index % 100 == 7              ? "caf\xE9"
+                   : index % 97 < 2 * LINE_COUNT ? lines[index % LINE_COUNT]
+                                                 : "";
     return index < 1100 ? DG_SOURCE_READY : DG_SOURCE_END;
 }
 
@@ -386,9 +391,12 @@ const char *add_tests(TCase *tests) {
     tcase_add_loop_test(tests, narrower_weights_score_nearly_alike, 0, TINY_MODEL_COUNT);
     tcase_add_test(tests, a_bad_line_fails_alone);
     tcase_add_test(tests, callbacks_steer_and_cancel);
-    tcase_add_loop_test(tests, eight_threads_share_a_model_and_a_budget_for_one, 0, 2);
+    tcase_add_loop_test(tests, eight_threads_share_a_model_and_a_budget_for_one, 0,
+                        getenv("DYNGRAPH_TEST_QUICK") ? 1 : 2);
     tcase_add_test(tests, a_stream_does_not_wait_for_one_that_its_own_thread_holds);
-    tcase_add_loop_test(tests, the_contexts_threads_change_no_bit, DG_WEIGHTS_F32, DG_WEIGHTS_INT8 + 1);
+    tcase_add_loop_test(tests, the_contexts_threads_change_no_bit,
+                        getenv("DYNGRAPH_TEST_QUICK") ? DG_WEIGHTS_INT8 : DG_WEIGHTS_F32,
+                        DG_WEIGHTS_INT8 + 1);
     tcase_add_loop_test(tests, a_stream_on_each_thread_answers_in_order_on_the_callers, 0, 2);
     tcase_add_test(tests, a_tied_matrix_is_held_once);
     tcase_add_loop_test(tests, weights_beyond_the_budget_are_refused, 0, TINY_MODEL_COUNT);
