@@ -4,7 +4,7 @@
 
 static const story *const stories[] = {&training_story,   &layers_story,     &search_story,    &team_story,
                                        &model_file_story, &checkpoint_story, &text_file_story, &trace_story};
-enum { STORY_COUNT = sizeof stories / sizeof *stories, ON_ONE_THREAD = 3, WITHOUT_FILES = 4 };
+enum { STORY_COUNT = sizeof stories / sizeof(void *), ON_ONE_THREAD = 3, WITHOUT_FILES = 4 };
 
 static void write_vectors(void) {
     write_text("vectors", "2 4\nb 1 2 3 4\nd 5 6 7 8\n");
