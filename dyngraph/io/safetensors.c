@@ -63,6 +63,21 @@ static dg_status read_header_length(const dg_safetensors *file, uint64_t size, u
     return DG_OK;
 }
 
+/* Parsing costs hundreds of bytes for each value, so their number is bounded first. A tensor's entry has
+ * three brackets, and a dozen commas at most. */
+static bool has_too_many_entries(const char *text, size_t length) {
+    size_t brackets = 0, commas = 0;
+    bool quoted = false;
+    for (size_t at = 0; at < length; at++) {
+        if (text[at] == '"') quoted = !quoted;
+        if (quoted && text[at] == '\\') at++;
+        if (quoted) continue;
+        brackets += text[at] == '{' || text[at] == '[';
+        commas += text[at] == ',';
+    }
+    return brackets > 3 * (size_t)DG_MOST_HEADER_ENTRIES + 2 || commas > 12 * (size_t)DG_MOST_HEADER_ENTRIES;
+}
+
 static dg_status parse_header(dg_safetensors *file, uint64_t length, dg_error *error) {
     char *text = malloc(length + 1);
     if (!text) return dg_file_failure("read", file->path, error);
@@ -72,6 +87,10 @@ static dg_status parse_header(dg_safetensors *file, uint64_t length, dg_error *e
         status = dg_file_failure("read", file->path, error);
     else if (memchr(text, '\0', length)) /* Jansson can take one for the end of its input. */
         status = dg_error_set(error, DG_ERROR_FORMAT, "%s has a damaged header: it holds a NUL", file->path);
+    else if (has_too_many_entries(text, length))
+        status =
+            dg_error_set(error, DG_ERROR_FORMAT, "%s has more in its header than the limit of %d tensors",
+                         file->path, DG_MOST_HEADER_ENTRIES);
     else if (dg_json_parse(text, length, JSON_REJECT_DUPLICATES, &file->header, &cause) == DG_ERROR_MEMORY)
         status = dg_error_set(error, DG_ERROR_MEMORY, "cannot read %s: out of memory", file->path);
     free(text);

@@ -7,6 +7,8 @@
 
 #include "dyngraph/base.h"
 
+enum { DG_MOST_HEADER_ENTRIES = 100000 }; /* Tensors and keys of metadata. */
+
 typedef struct {
     const char *name; /* As the header spells it. */
     size_t bytes;

@@ -6,6 +6,7 @@
 #include "dyngraph/io.h"
 #include "dyngraph/io/checkpoint.h"
 #include "dyngraph/io/files.h"
+#include "dyngraph/io/safetensors.h"
 #include "dyngraph/model.h"
 
 typedef struct {
@@ -153,6 +154,11 @@ static dg_status write_file(saver *save) {
         return dg_error_set(save->error, DG_ERROR_ARGUMENT,
                             "cannot write %s: its names and metadata take %zu bytes, and the limit is %d",
                             save->path, (size_t)length, DG_MAX_MODEL_HEADER);
+    size_t entries = tensor_count(save) + json_object_size(json_object_get(save->header, METADATA_KEY));
+    if (entries > DG_MOST_HEADER_ENTRIES)
+        return dg_error_set(save->error, DG_ERROR_ARGUMENT,
+                            "cannot write %s: it has %zu tensors and keys of metadata, and the limit is %d",
+                            save->path, entries, DG_MOST_HEADER_ENTRIES);
     dg_status status = dg_replacement_begin(&save->file, save->path, save->error);
     if (status != DG_OK) return status;
     save->offset = sizeof length + length;

@@ -214,6 +214,14 @@ START_TEST(a_huge_header_is_refused_unread) {
     write_by_hand("bad", "{}", UINT64_MAX);
     ck_assert_ptr_null(dg_model_file_open("bad", &error));
     expect_message(error.status, DG_ERROR_FORMAT, "the limit is 33554432");
+
+    enum { CROWD = 1000000 };
+    char *crowded = calloc(CROWD + 1, 1);
+    ck_assert_ptr_nonnull(crowded);
+    write_by_hand("bad", memset(crowded, '{', CROWD), CROWD);
+    free(crowded);
+    ck_assert_ptr_null(dg_model_file_open("bad", &error));
+    expect_message(error.status, DG_ERROR_FORMAT, "the limit of 100000 tensors");
 }
 END_TEST
 
