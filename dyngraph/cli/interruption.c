@@ -6,7 +6,10 @@
 
 static atomic_int noted;
 
+/* Ctrl-C also ends a `tee` that reads the progress, and a line written to it must not forestall the
+ * checkpoint. */
 static void note(int number) {
+    (void)signal(SIGPIPE, SIG_IGN);
     atomic_store(&noted, number);
 }
 

@@ -119,6 +119,18 @@ dg_status dg_gradients_read_entries(dg_gradients *gradients, const dg_param *tab
     return dg_queue_finish(queue, error);
 }
 
+/* A norm adds entries up in the order of their list, which must not depend on those that a process had looked
+ * up itself: ranks would clip by different norms, and drift apart. */
+static void list_last(dg_gradient *gradient, const int32_t *entries, size_t count) {
+    for (size_t i = 0; i < count; i++) gradient->listed[entries[i]] = false;
+    int64_t before = gradient->entry_count;
+    gradient->entry_count = 0;
+    for (int64_t i = 0; i < before; i++)
+        if (gradient->listed[gradient->entries[i]])
+            gradient->entries[gradient->entry_count++] = gradient->entries[i];
+    for (size_t i = 0; i < count; i++) dg_gradient_touch_entry(gradient, entries[i]);
+}
+
 dg_status dg_gradients_write_entries(dg_gradients *gradients, const dg_param *table, const int32_t *entries,
                                      const float *values, size_t count, dg_error *error) {
     dg_status status = check_entries(gradients, table, entries, values, count, error);
@@ -133,6 +145,6 @@ dg_status dg_gradients_write_entries(dg_gradients *gradients, const dg_param *ta
                         run * width);
     }
     dg_queue_barrier(queue);
-    for (size_t i = 0; i < count; i++) dg_gradient_touch_entry(gradient, entries[i]);
+    list_last(gradient, entries, count);
     return dg_queue_finish(queue, error);
 }

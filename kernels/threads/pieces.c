@@ -39,6 +39,10 @@ static void *lend(dg_call *call, size_t bytes) {
     return (char *)from->room.base + from->used - bytes;
 }
 
+void dg_reuse_workspace(dg_call *call) {
+    ((lender *)call)->used = 0;
+}
+
 typedef struct {
     dg_job job; /* First. */
     const dg_division *division;

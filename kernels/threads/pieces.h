@@ -26,6 +26,10 @@ static inline bool dg_is_small(const dg_call *call, double work) {
  * may still run. */
 void dg_run_divided(dg_call *call, const dg_division *division);
 
+/* Lets a piece's next kernel have the workspace of its last, so that it is refused at its first or not at
+ * all. Only for a part that does not begin at 0, whose `call` is always one of dg_run_divided's own. */
+void dg_reuse_workspace(dg_call *call);
+
 /* Whether rows of n values are all apart, or with `may_repeat`, apart or the same. False if that would take
  * long to tell beside `work`. */
 bool dg_rows_apart(dg_rows rows, int64_t m, int64_t n, bool may_repeat, double work);

@@ -46,6 +46,7 @@ static void forward_piece(const dg_backend *whole, dg_call *call, const void *op
             y[i] = p->outputs[first + i] + part.first;
             addend[i] = p->addend ? p->addend[first + i] + part.first : NULL;
         }
+        dg_reuse_workspace(call);
         multiply_part(whole, call, p, part, y, p->inputs + first, p->addend ? addend : NULL, m);
     }
 }

@@ -1,4 +1,5 @@
 /* The passes of an update over gradients and weights, in pieces. */
+#include "kernels/squares.h"
 #include "kernels/threads/pieces.h"
 
 enum { LINE_FLOATS = 16, COST_OF_A_SQUARE = 4, COST_OF_A_STEP = 32, COST_OF_A_LISTED_STEP = 96 };
@@ -85,35 +86,37 @@ static void split_accumulate(dg_call *call, dg_rows y, dg_rows x, int64_t m, int
         dg_run_divided(call, &(dg_division){entries_piece, &(entries){y, x, m, n}, CLASSES, 1, work, false});
 }
 
-/* The parts of a sum depend on its size alone, and are added in order. */
-enum { SUM_PARTS = 16 };
 typedef struct {
     dg_rows x;
-    int64_t m, n;
+    int64_t m, n, first_block;
     double *totals;
 } squares_operands;
 
 static void squares_piece(const dg_backend *whole, dg_call *call, const void *operands, dg_range part) {
     const squares_operands *o = operands;
-    int64_t extent = o->m > 1 ? o->m : o->n, size = (extent + SUM_PARTS - 1) / SUM_PARTS;
-    for (int64_t i = part.first; i < part.end && i * size < extent; i++) {
-        int64_t first = i * size, count = extent - first < size ? extent - first : size;
-        if (o->m > 1)
-            whole->sum_squares(call, o->totals + i, o->x + first, count, o->n);
-        else
-            whole->sum_squares(call, o->totals + i, &(float *){*o->x + first}, 1, count);
+    for (int64_t i = part.first; i < part.end; i++) {
+        dg_squares_block block = dg_squares_block_at(o->m, o->n, o->first_block + i);
+        float *start = o->x[block.row] + block.first;
+        double total = 0;
+        whole->sum_squares(call, &total, block.rows > 1 ? o->x + block.row : &start, block.rows, block.count);
+        o->totals[i] = total;
     }
 }
 
 static void split_sum_squares(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n) {
-    double work = (double)m * (double)n * COST_OF_A_SQUARE, totals[SUM_PARTS] = {0};
+    enum { MOST_BLOCKS = 256 };
+    double work = (double)m * (double)n * COST_OF_A_SQUARE, totals[MOST_BLOCKS], sum = 0;
     if (dg_is_small(call, work)) {
         call->split->whole->sum_squares(call, total, x, m, n);
         return;
     }
-    dg_run_divided(
-        call, &(dg_division){squares_piece, &(squares_operands){x, m, n, totals}, SUM_PARTS, 1, work, false});
-    for (int i = 0; i < SUM_PARTS; i++) *total += totals[i];
+    for (int64_t first = 0, blocks = dg_squares_blocks(m, n); first < blocks; first += MOST_BLOCKS) {
+        int64_t count = blocks - first < MOST_BLOCKS ? blocks - first : MOST_BLOCKS;
+        dg_run_divided(call, &(dg_division){squares_piece, &(squares_operands){x, m, n, first, totals}, count,
+                                            1, work * (double)count / (double)blocks, false});
+        for (int64_t i = 0; i < count; i++) sum += totals[i];
+    }
+    *total += sum;
 }
 
 void dg_split_steps(dg_backend *backend) {

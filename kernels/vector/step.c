@@ -1,5 +1,6 @@
 /* Optimiser steps, and the norm that clipping needs. */
 #include "kernels/vector/step.h"
+#include "kernels/squares.h"
 #include "kernels/vector/flush.h"
 
 enum { SPARSE_LEAD = 2 }; /* Listed rows to prefetch ahead. */
@@ -108,9 +109,15 @@ static double squares_of_run(const float *x, int64_t n) {
 void KERNEL(sum_squares)(dg_call *call, double *total, dg_rows x, int64_t m, int64_t n) {
     enum { RUN = 512 };
     double sum = 0;
-    for (int64_t i = 0; i < m; i++) {
-        prefetch_row(x, i + ROW_LEAD, m, n);
-        for (int64_t at = 0; at < n; at += RUN) sum += squares_of_run(x[i] + at, smaller(RUN, n - at));
+    for (int64_t index = 0, blocks = dg_squares_blocks(m, n); index < blocks; index++) {
+        dg_squares_block block = dg_squares_block_at(m, n, index);
+        double of_block = 0;
+        for (int64_t i = block.row; i < block.row + block.rows; i++) {
+            if (!block.first) prefetch_row(x, i + ROW_LEAD, m, n);
+            for (int64_t at = 0; at < block.count; at += RUN)
+                of_block += squares_of_run(x[i] + block.first + at, smaller(RUN, block.count - at));
+        }
+        sum += of_block;
     }
     *total += sum;
 }

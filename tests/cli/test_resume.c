@@ -64,6 +64,15 @@ START_TEST(another_run_is_refused_and_spares_the_checkpoint) {
 }
 END_TEST
 
+/* The first epoch's line shows that training has begun. */
+START_TEST(a_signal_that_also_ends_the_reader_of_the_progress_is_still_obeyed) {
+    run_ok("rm -f log; mkfifo log; " SMALL "--seconds 100 --out m 2>log & exec 3<log; read -r _ <&3; "
+           "read -r _ <&3; kill -STOP $!; exec 3<&-; kill -TERM $!; kill -CONT $!; wait $!; "
+           "test $? = %d && test -e m.checkpoint",
+           128 + SIGTERM);
+}
+END_TEST
+
 START_TEST(resuming_before_any_checkpoint_starts_from_the_beginning) {
     outcome result = run(TWO_EPOCHS "--out m --resume");
     ck_assert(result.status == 0 && strstr(result.err, "starts from the beginning"));
@@ -104,6 +113,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, start_afresh, NULL);
     tcase_add_test(tests, a_run_that_is_stopped_after_every_update_ends_with_the_same_file);
     tcase_add_test(tests, another_run_is_refused_and_spares_the_checkpoint);
+    tcase_add_test(tests, a_signal_that_also_ends_the_reader_of_the_progress_is_still_obeyed);
     tcase_add_test(tests, resuming_before_any_checkpoint_starts_from_the_beginning);
     tcase_add_test(tests, a_checkpoint_that_cannot_be_written_is_reported);
     tcase_add_test(tests, patience_ends_a_run_that_only_gets_worse);

@@ -3,6 +3,7 @@
 #include "tests/kernels/harness.h"
 #include "tests/support/suite.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -62,6 +63,60 @@ START_TEST(the_caller_does_a_piece_for_which_a_worker_has_no_room) {
 }
 END_TEST
 
+START_TEST(a_large_norm_has_the_bits_of_the_whole) {
+    enum { MOST_ROWS = 300, VALUES = 41000 };
+    static const int64_t sizes[][2] = {{1, 40001}, {3, 20000}, {MOST_ROWS, 137}, {MOST_ROWS, 9000}};
+    static float values[VALUES];
+    float *rows[MOST_ROWS];
+    for (int i = 0; i < VALUES; i++) values[i] = ldexpf(1 + (float)(i * 7919 % 1009) / 1009, -(i / 150 % 20));
+    for (int i = 0; i < MOST_ROWS; i++) rows[i] = values + (ptrdiff_t)100 * i;
+    dg_call call = {.split = &split};
+    double whole = 0.1, pieces = 0.1;
+    split.whole->sum_squares(&call, &whole, rows, sizes[_i][0], sizes[_i][1]);
+    split.backend.sum_squares(&call, &pieces, rows, sizes[_i][0], sizes[_i][1]);
+    /* The reference's own sum is in double throughout, and has no blocks. */
+    ck_assert(fabs(pieces - whole) <= (split.whole == dg_cpu_backend("reference") ? 1e-12 * whole : 0));
+    double exact = 0.1;
+    for (int64_t i = 0; i < sizes[_i][0]; i++)
+        for (int64_t j = 0; j < sizes[_i][1]; j++) exact += (double)rows[i][j] * rows[i][j];
+    ck_assert_double_eq_tol(whole, exact, 1e-6 * exact);
+}
+END_TEST
+
+static atomic_llong products_done;
+
+/* Takes more than half of a worker's room each time. */
+static void count_products(dg_call *call, const dg_coded *w, dg_rows y, dg_rows x, dg_rows addend,
+                           int64_t m) {
+    (void)y, (void)x, (void)addend;
+    if (call->workspace(call, 3 << 20)) products_done += m * w->rows;
+}
+
+static int requests;
+
+/* Waits at first, so that workers take the other pieces. */
+static void *slow_workspace(dg_call *call, size_t bytes) {
+    (void)bytes;
+    if (!requests++) usleep(20000);
+    return call;
+}
+
+/* A product that adds to its output must not be begun by a worker, and then done again by the caller. */
+START_TEST(a_piece_of_many_inputs_takes_its_workspace_once) {
+    enum { INPUTS = 1000, OUTPUTS = 8192 };
+    static float values[OUTPUTS], *rows[INPUTS];
+    for (int i = 0; i < INPUTS; i++) rows[i] = values;
+    dg_backend counting = *split.whole;
+    counting.coded_product = count_products;
+    split.whole = &counting;
+    products_done = requests = 0;
+    dg_call call = {.workspace = slow_workspace, .split = &split};
+    split.backend.coded_product(&call, &(dg_coded){values, values, OUTPUTS, 2}, rows, rows, rows, INPUTS);
+    ck_assert_int_eq(products_done, (long long)INPUTS * OUTPUTS);
+    ck_assert_int_eq(requests, 1);
+}
+END_TEST
+
 START_TEST(rows_that_overlap_are_found) {
     float x[16];
     const double work = 1e9;
@@ -77,6 +132,8 @@ const char *add_tests(TCase *tests) {
     tcase_add_checked_fixture(tests, start, stop);
     tcase_add_loop_test(tests, pieces_give_the_bits_of_the_whole, 0, harness_scenario_count());
     tcase_add_test(tests, the_caller_does_a_piece_for_which_a_worker_has_no_room);
+    tcase_add_loop_test(tests, a_large_norm_has_the_bits_of_the_whole, 0, 4);
+    tcase_add_test(tests, a_piece_of_many_inputs_takes_its_workspace_once);
     tcase_add_test(tests, rows_that_overlap_are_found);
     return "split kernels";
 }

@@ -57,9 +57,23 @@ START_TEST(a_table_gives_and_takes_single_rows) {
 }
 END_TEST
 
+/* The norm for clipping is summed in this order. */
+START_TEST(written_entries_are_listed_alike_whichever_had_been_looked_up) {
+    dg_param *table = dg_model_add_table(model, "table", DG_SHAPE(5, 1), DG_ZEROS);
+    ASSERT_OK(dg_backward(dg_lookup(graph, table, _i), gradients()));
+    const int32_t all[] = {0, 1, 2, 3, 4};
+    ASSERT_OK(dg_gradients_write_entries(gradients(), table, all, FLOATS(1, 2), 2, NULL));
+    ASSERT_OK(dg_gradients_write_entries(gradients(), table, all + 2, FLOATS(3, 4, 5), 3, NULL));
+    int32_t entries[5];
+    ck_assert_uint_eq(dg_gradients_list_entries(gradients(), table, entries), 5);
+    ck_assert_mem_eq(entries, all, sizeof all);
+}
+END_TEST
+
 const char *add_tests(TCase *tests) {
     use_fixture(tests);
     tcase_add_loop_test(tests, dense_gradients_lie_end_to_end_without_tables_or_frozen_parameters, 0, 7);
     tcase_add_test(tests, a_table_gives_and_takes_single_rows);
+    tcase_add_loop_test(tests, written_entries_are_listed_alike_whichever_had_been_looked_up, 0, 5);
     return "flat gradients";
 }
