@@ -386,7 +386,8 @@ const char *add_tests(TCase *tests) {
     use_tiny_models(tests);
     use_fixture(tests);
     tcase_add_loop_test(tests, alone_and_together_answer_as_the_cpu_does, 0, TINY_MODEL_COUNT);
-    tcase_add_loop_test(tests, a_refused_line_fits_in_what_it_asks_for, 2, 4);
+    tcase_add_loop_test(tests, a_refused_line_fits_in_what_it_asks_for, 2,
+                        getenv("DYNGRAPH_TEST_QUICK") ? 3 : 4);
     tcase_add_loop_test(tests, a_budget_too_small_to_measure_in_still_gets_a_figure, 0, TINY_MODEL_COUNT);
     tcase_add_loop_test(tests, narrower_weights_score_nearly_alike, 0, TINY_MODEL_COUNT);
     tcase_add_test(tests, a_bad_line_fails_alone);

@@ -18,18 +18,21 @@ START_TEST(cuda_agrees_with_the_reference) {
 }
 END_TEST
 
-START_TEST(every_entry_is_there_but_the_one_for_packed_weights) {
+START_TEST(every_entry_is_there_but_those_for_packed_weights) {
     const dg_backend *backend = load();
     for (size_t at = offsetof(dg_backend, open); at < sizeof *backend; at += sizeof backend->open) {
         void (*entry)(void);
         memcpy(&entry, (const char *)backend + at, sizeof entry);
-        ck_assert_msg(!entry == (at == offsetof(dg_backend, product_step)), "the entry at byte %zu", at);
+        bool for_packed = at == offsetof(dg_backend, product_step) ||
+                          at == offsetof(dg_backend, input_gradient_part) ||
+                          at == offsetof(dg_backend, weight_gradient_part);
+        ck_assert_msg(!entry == for_packed, "the entry at byte %zu", at);
     }
 }
 END_TEST
 
 const char *add_tests(TCase *tests) {
     tcase_add_loop_test(tests, cuda_agrees_with_the_reference, 0, harness_scenario_count());
-    tcase_add_test(tests, every_entry_is_there_but_the_one_for_packed_weights);
+    tcase_add_test(tests, every_entry_is_there_but_those_for_packed_weights);
     return "cuda kernels";
 }
