@@ -1,7 +1,7 @@
 """Holds the API and the command's flags to the list of what has been released.
 
-python3 .ci/released.py BUILD          fails if an entry has gone or changed
-python3 .ci/released.py BUILD --add    also adds the new entries to the list
+python3 .ci/released.py BUILD          fails if an entry has gone or changed, or is not listed
+python3 .ci/released.py BUILD --add    adds the new entries to the list instead
 """
 
 import json
@@ -104,6 +104,8 @@ def main() -> None:
     present = {*declared(), *flags(build)}
     listed, faults = grow_structs(set(LIST.read_text().splitlines()), present)
     faults += [f"released, but gone or changed: {entry}" for entry in sorted(listed - present)]
+    if not adding:
+        faults += [f"not listed; `make api` releases it: {entry}" for entry in sorted(present - listed)]
     if faults:
         sys.exit("\n".join(faults))
     if adding:
