@@ -24,7 +24,7 @@ typedef struct {
     dg_pool *pool;
 } member;
 
-static dg_graph *graph_of(const search_crew *crew, size_t index) {
+dg_graph *crew_graph(const search_crew *crew, size_t index) {
     return index ? crew->helpers.items[index - 1] : crew->graph;
 }
 
@@ -84,7 +84,7 @@ static bool is_called_off(void *closure) {
 static void work(void *closure, size_t index) {
     shift *all = closure;
     const crew_job *job = all->job;
-    dg_graph *graph = graph_of(all->crew, index);
+    dg_graph *graph = crew_graph(all->crew, index);
     member self = {all, results_pool(graph)};
     crew_part part = {.count = job->part_count, .graph = graph, .keep = keep_result, .keeper = &self};
     if (!self.pool) end_at(all, 0);
@@ -99,8 +99,7 @@ static void work(void *closure, size_t index) {
     if (index) dg_graph_set_interrupt(graph, NULL, NULL);
 }
 
-/* Returns how many threads have a graph. */
-static size_t hire(search_crew *crew, size_t wanted) {
+size_t crew_hire(search_crew *crew, size_t wanted) {
     bool batching = dg_graph_set_batching(crew->graph, true);
     dg_graph_set_batching(crew->graph, batching);
     while (crew->helpers.count + 1 < wanted) {
@@ -118,7 +117,7 @@ static void run_shift(shift *all, size_t threads) {
     dg_context_run(dg_graph_context(all->crew->graph), threads, work, all);
     if (all->interruption.status == DG_OK) deliver_ready(all);
     for (size_t i = 0; i < threads; i++) {
-        dg_graph *graph = graph_of(all->crew, i);
+        dg_graph *graph = crew_graph(all->crew, i);
         dg_pool *pool = results_pool(graph);
         if (pool) dg_pool_delete(pool);
         dg_graph_clear_error(graph);
@@ -132,7 +131,7 @@ size_t crew_size(const search_crew *crew) {
 }
 
 dg_status crew_search(search_crew *crew, const crew_job *job, dg_error *error) {
-    size_t size = crew_size(crew), threads = hire(crew, size < job->part_count ? size : job->part_count);
+    size_t size = crew_size(crew), threads = crew_hire(crew, size < job->part_count ? size : job->part_count);
     shift all = {.crew = crew, .job = job, .taken = 1, .end = job->source_count, .caller = pthread_self()};
     if (threads > 1 && (all.results = calloc(job->source_count, sizeof *all.results)))
         run_shift(&all, threads);

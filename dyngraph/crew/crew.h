@@ -29,6 +29,10 @@ typedef struct {
     void *closure;
 } crew_job;
 
+/* Gives up to `wanted` threads a graph, the first being the caller's, and returns how many have one. */
+size_t crew_hire(search_crew *crew, size_t wanted);
+dg_graph *crew_graph(const search_crew *crew, size_t index);
+
 /* The most threads that the next job can have. */
 size_t crew_size(const search_crew *crew);
 /* Stops without a word before a source that fails, and may answer none: only a search with the budget to

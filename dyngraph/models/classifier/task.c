@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "dyngraph/models/backlog.h"
 #include "dyngraph/models/classifier/network.h"
 #include "dyngraph/models/classifier/terms.h"
 #include "dyngraph/models/sentence/arrays.h"
@@ -185,8 +186,9 @@ static dg_status classify(decoding_job *job, span text, size_t count, verdict *b
     return DG_OK;
 }
 
-static dg_status decode_text(void *user, const labelled_text *item, dg_error *error) {
-    decoding_job *job = user;
+static dg_status decode_text(const void *closure, decoding_job *job, const void *input, dg_error *error) {
+    (void)closure;
+    const labelled_text *item = input;
     verdict best = {0};
     size_t count = 0;
     dg_status status = count_words(item, &count, error);
@@ -201,12 +203,18 @@ static dg_status decode_text(void *user, const labelled_text *item, dg_error *er
                                 error);
     else
         (void)fprintf(job->output, "%s\n", label ? label : "");
-    return status == DG_OK ? job_flush(job, error) : status;
+    return status;
+}
+
+static dg_status queue_text(void *waiting, const labelled_text *item, dg_error *error) {
+    return backlog_add(waiting, item, error);
 }
 
 static dg_status decode(decoding_job *job, dg_error *error) {
-    return labelled_read(job->input.lines, reading_options(job->blueprint, job->options, false), decode_text,
-                         job, error);
+    backlog waiting = {.job = job, .answer = decode_text, .copy = copy_labelled_text};
+    labelled_options options = reading_options(job->blueprint, job->options, false);
+    return backlog_finish(&waiting, labelled_read(job->input.lines, options, queue_text, &waiting, error),
+                          error);
 }
 
 typedef struct {

@@ -1,4 +1,5 @@
 /* Continuing each line, by beam search or by sampling. */
+#include "dyngraph/models/backlog.h"
 #include "dyngraph/models/lm/task.h"
 #include "dyngraph/models/search_output.h"
 #include "dyngraph/models/sentence/words.h"
@@ -69,11 +70,13 @@ static bool write_answer(void *closure, size_t source, const dg_search_result *r
     (void)source;
     continuing *run = closure;
     spelling style = {&run->job->blueprint->vocabularies[0], " "};
-    return job_write_result(run->job, style, run->line, result, &run->failure) == DG_OK &&
-           job_flush(run->job, &run->failure) == DG_OK;
+    return job_write_result(run->job, style, run->line, result, &run->failure) == DG_OK;
 }
 
-static dg_status continue_line(continuing *run, const text_line *line, dg_error *error) {
+static dg_status continue_line(const void *prepared, decoding_job *job, const void *input, dg_error *error) {
+    const text_line *line = input;
+    continuing own = *(const continuing *)prepared, *run = &own;
+    run->job = job;
     dg_graph_clear(run->job->graph);
     run->line = line->number;
     dg_error cause;
@@ -118,7 +121,8 @@ dg_status lm_decode(decoding_job *job, dg_error *error) {
                                              .end_count = 1, .banned_tokens = &unknown, .banned_count = 1)};
     dg_status status = search_options_from_flags(job->options, &run.options, error);
     if (status == DG_OK) status = choose_sampling(&run, job->options, error);
+    backlog waiting = {.job = job, .answer = continue_line, .closure = &run, .copy = copy_text_line};
     for (text_line line; status == DG_OK && lines_next(job->input.lines, &line);)
-        status = continue_line(&run, &line, error);
-    return status == DG_OK ? lines_status(job->input.lines, error) : status;
+        status = backlog_add(&waiting, &line, error);
+    return backlog_finish(&waiting, status == DG_OK ? lines_status(job->input.lines, error) : status, error);
 }

@@ -1,5 +1,6 @@
 #include "dyngraph/models/sentence/annotation.h"
 
+#include "dyngraph/models/backlog.h"
 #include "dyngraph/models/sentence/arrays.h"
 #include "dyngraph/models/sentence/jobs.h"
 #include "dyngraph/text/conllu.h"
@@ -84,8 +85,9 @@ static json_t *sentence_json(annotating *run, const sentence *text) {
                      field_json(run, FIELD_RELATION));
 }
 
-static dg_status decode_sentence(void *user, const sentence *text, dg_error *error) {
-    annotating *run = user;
+static dg_status decode_sentence(const void *model, decoding_job *job, const void *input, dg_error *error) {
+    const sentence *text = input;
+    annotating *run = &(annotating){.model = model, .job = job};
     dg_status status = survive_refusal(run->job, text->line, annotate(run, text, error), error);
     if (status != DG_OK) return status;
     bool from_conllu = text->format == FORMAT_CONLLU;
@@ -97,16 +99,21 @@ static dg_status decode_sentence(void *user, const sentence *text, dg_error *err
     } else {
         write_tagged(run, text);
     }
-    return status == DG_OK ? job_flush(run->job, error) : status;
+    return status;
 }
 
-static dg_status visit_input(annotating *run, sentence_visitor *visit, dg_error *error) {
-    sentence_format format = (sentence_format)setting_integer(run->job->options, "format");
-    return sentences_read(run->job->input.lines, format, visit, run, error);
+static dg_status visit_input(const decoding_job *job, sentence_visitor *visit, void *user, dg_error *error) {
+    sentence_format format = (sentence_format)setting_integer(job->options, "format");
+    return sentences_read(job->input.lines, format, visit, user, error);
+}
+
+static dg_status queue_sentence(void *waiting, const sentence *text, dg_error *error) {
+    return backlog_add(waiting, text, error);
 }
 
 dg_status annotation_decode(const annotator *model, decoding_job *job, dg_error *error) {
-    return visit_input(&(annotating){.model = model, .job = job}, decode_sentence, error);
+    backlog waiting = {.job = job, .answer = decode_sentence, .closure = model, .copy = copy_sentence};
+    return backlog_finish(&waiting, visit_input(job, queue_sentence, &waiting, error), error);
 }
 
 span relation_without_subtype(span relation) {
@@ -145,7 +152,7 @@ dg_status annotation_evaluate(const annotator *model, decoding_job *job, annotat
                               dg_error *error) {
     annotating run = {.model = model, .job = job};
     dg_status status = refuse_flags_but(job, "format", error);
-    if (status == DG_OK) status = visit_input(&run, score_sentence, error);
+    if (status == DG_OK) status = visit_input(job, score_sentence, &run, error);
     *score = run.score;
     return status == DG_OK ? require_examples(job, score->sentences, error) : status;
 }

@@ -1,5 +1,6 @@
 #include "dyngraph/models/tree/task.h"
 
+#include "dyngraph/models/backlog.h"
 #include "dyngraph/models/sentence/arrays.h"
 #include "dyngraph/models/sentence/jobs.h"
 #include "dyngraph/models/sentence/words.h"
@@ -166,12 +167,11 @@ static bool replace_labels(labelling *run, const bracketed_tree *tree) {
     return chars_append(&run->answer, copied, (size_t)(end - copied));
 }
 
-static dg_status decode_tree(void *user, const bracketed_tree *tree, dg_error *error) {
-    labelling *run = user;
+static dg_status write_tree(labelling *run, const bracketed_tree *tree, dg_error *error) {
     const char *root = NULL, *text = "";
     dg_status status = DG_OK;
     if (tree->nodes.count > 0 && (status = label_tree(run, tree, error)) == DG_OK) {
-        run->answer.count = 0;
+
         if (!replace_labels(run, tree)) return out_of_memory(error);
         root = label_of(run, tree->nodes.count - 1).start;
         text = run->answer.items;
@@ -182,14 +182,24 @@ static dg_status decode_tree(void *user, const bracketed_tree *tree, dg_error *e
         status = job_write_json(run->job, json_pack("{ss? ss}", "label", root, "tree", text), error);
     else
         (void)fprintf(run->job->output, "%s\n", text);
-    return status == DG_OK ? job_flush(run->job, error) : status;
+    return status;
+}
+
+static dg_status decode_tree(const void *closure, decoding_job *job, const void *tree, dg_error *error) {
+    (void)closure;
+    labelling run = {.job = job};
+    dg_status status = write_tree(&run, tree, error);
+    array_free(&run.answer);
+    return status;
+}
+
+static dg_status queue_tree(void *waiting, const bracketed_tree *tree, dg_error *error) {
+    return backlog_add(waiting, tree, error);
 }
 
 static dg_status decode(decoding_job *job, dg_error *error) {
-    labelling run = {.job = job};
-    dg_status status = trees_read(job->input.lines, decode_tree, &run, error);
-    array_free(&run.answer);
-    return status;
+    backlog waiting = {.job = job, .answer = decode_tree, .copy = copy_bracketed_tree};
+    return backlog_finish(&waiting, trees_read(job->input.lines, queue_tree, &waiting, error), error);
 }
 
 static dg_status score_tree(void *user, const bracketed_tree *tree, dg_error *error) {
