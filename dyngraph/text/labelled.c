@@ -8,6 +8,8 @@
 
 /* A title may be a few rows such as "Exported,2024". */
 enum { MOST_WIDE_TITLE_ROWS = 3 };
+/* In a label, or in the name of a column. */
+enum { MOST_NAME_WORDS = 3 };
 
 /* The likeliest first. */
 static const char *const label_names[] = {"label",  "labels", "class",    "category", "sentiment", "intent",
@@ -41,8 +43,8 @@ static bool names_columns(void *closure, size_t index) {
     if (in->text == NO_COLUMN || in->text == in->label) return false;
     if (in->label != NO_COLUMN) return true;
     /* Where lines may be only text, one that ends in ", review" is no header. */
-    return !in->options.needs_labels &&
-           (in->options.text_column || (index == 0 && table_column(&in->table, "text") == in->text));
+    return !in->options.needs_labels && (in->options.text_column || table_has_id_column(&in->table) ||
+                                         (index == 0 && table_column(&in->table, "text") == in->text));
 }
 
 static void try_header(reading *in, table_place place) {
@@ -60,14 +62,22 @@ static dg_status begin_named_table(reading *in, table_place header, dg_error *er
     return DG_OK;
 }
 
-/* Of two columns, the text is the longer. */
-static size_t longer_column(reading *in, table_place place) {
+/* Of two columns, the text is the longer, unless that one alone repeats a few short values, as in
+ * "Li,Chinese". */
+static size_t guess_text_column(reading *in, table_place place) {
     size_t lengths[2] = {0};
+    bool is_wordy[2] = {false};
     for (size_t index = place.first; index < in->table.sample; index += in->table.rows.line_count) {
         table_parse_sample(&in->table, index, place.delimiter);
-        for (size_t column = 0; column < 2; column++) lengths[column] += field(in, column).length;
+        for (size_t column = 0; column < 2; column++) {
+            lengths[column] += field(in, column).length;
+            is_wordy[column] |= count_tokens(next_word, field(in, column)) > MOST_NAME_WORDS;
+        }
     }
-    return lengths[1] >= lengths[0];
+    size_t longer = lengths[1] >= lengths[0];
+    bool holds_labels = !is_wordy[longer] && table_mostly_repeats(&in->table, place, longer) &&
+                        !table_mostly_repeats(&in->table, place, 1 - longer);
+    return holds_labels ? 1 - longer : longer;
 }
 
 static bool is_known_label(const reading *in, size_t column) {
@@ -93,7 +103,8 @@ static bool first_row_is_data(reading *in, table_place place) {
     table_parse_sample(&in->table, place.first, place.delimiter);
     char first[64];
     (void)snprintf(first, sizeof first, "%.*s", SPAN_ARGUMENTS(field(in, in->label)));
-    if (is_known_label(in, in->label) || count_tokens(next_word, field(in, in->text)) > 3) return true;
+    if (is_known_label(in, in->label) || count_tokens(next_word, field(in, in->text)) > MOST_NAME_WORDS)
+        return true;
     for (size_t index = place.first + in->table.rows.line_count; index < in->table.sample;
          index += in->table.rows.line_count)
         if (table_parse_sample(&in->table, index, place.delimiter) &&
@@ -115,7 +126,8 @@ static dg_status begin_guessed_table(reading *in, table_place place, dg_error *e
                           "--label-column and --text-column",
                           SPAN_EXCERPT(span_of(rows_peek(rows, place.first))));
     if (in->text == NO_COLUMN && in->label == NO_COLUMN) in->label = column_of_known_labels(in, place);
-    if (in->text == NO_COLUMN) in->text = in->label != NO_COLUMN ? 1 - in->label : longer_column(in, place);
+    if (in->text == NO_COLUMN)
+        in->text = in->label != NO_COLUMN ? 1 - in->label : guess_text_column(in, place);
     in->label = 1 - in->text;
     if (first_row_is_data(in, place))
         table_begin_without_header(&in->table, place.delimiter, 2);

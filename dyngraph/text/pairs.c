@@ -69,7 +69,9 @@ static bool names_columns(void *closure, __attribute__((unused)) size_t index) {
     reader->source = source;
     reader->target = target;
     if (source == NO_COLUMN || source == target) return false;
-    if (target == NO_COLUMN) return options.sources_only && options.source_column;
+    if (target == NO_COLUMN)
+        return options.sources_only &&
+               (options.source_column || (!options.target_column && table_has_id_column(table)));
     return has_named_columns(reader) || names_pair(rows_field(rows, source), rows_field(rows, target));
 }
 

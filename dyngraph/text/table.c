@@ -1,6 +1,8 @@
 #include "dyngraph/text/table.h"
 
+#include <ctype.h>
 #include <strings.h>
+#include <zlib.h>
 
 enum { SAMPLE_LINES = 64, SAMPLE_BYTES = 256 << 10, LEAST_SAMPLE_LINES = 3, MOST_ROW_LINES = 100000 };
 /* Enough for a program that prints a line at a time, and too little for someone who types to mind. */
@@ -47,6 +49,20 @@ size_t table_column(const table_reader *table, const char *name) {
         if (field.length == strlen(name) && strncasecmp(field.start, name, field.length) == 0) return column;
     }
     return NO_COLUMN;
+}
+
+/* "id", "row_id" and "PhraseID", but not "valid" or "COVID". */
+static bool names_id(span name) {
+    if (name.length < 2 || memchr(name.start, ' ', name.length)) return false;
+    const char *ending = name.start + name.length - 2;
+    if (strncasecmp(ending, "id", 2) != 0) return false;
+    return name.length == 2 || ending[-1] == '_' || (*ending == 'I' && islower((unsigned char)ending[-1]));
+}
+
+bool table_has_id_column(const table_reader *table) {
+    for (size_t column = 0; column < table->rows.cells.count; column++)
+        if (names_id(rows_field(&table->rows, column))) return true;
+    return false;
 }
 
 table_place table_find_header(table_reader *table, bool (*is_header)(void *closure, size_t index),
@@ -106,6 +122,21 @@ bool table_begins_with_names(table_reader *table, table_place place) {
     return longer >= LEAST_SAMPLE_LINES;
 }
 
+bool table_mostly_repeats(table_reader *table, table_place place, size_t column) {
+    uLong seen[SAMPLE_LINES];
+    size_t filled = 0, distinct = 0;
+    for (size_t index = place.first; index < table->sample; index += table->rows.line_count) {
+        if (!width_at(table, index, place.delimiter)) continue;
+        span value = rows_field(&table->rows, column);
+        seen[distinct] = crc32_z(0, (const Bytef *)value.start, value.length);
+        size_t at = 0;
+        while (seen[at] != seen[distinct]) at++;
+        distinct += at == distinct;
+        filled++;
+    }
+    return 2 * distinct < filled;
+}
+
 void table_begin_without_header(table_reader *table, char delimiter, size_t width) {
     table->delimiter = delimiter;
     table->least_width = table->most_width = width;
@@ -156,10 +187,19 @@ static dg_status check_width(const table_reader *table, size_t number, dg_error 
                       table->least_width, delimiter_name(table->delimiter));
 }
 
+static bool parse_next(table_reader *table) {
+    row_reader *rows = &table->rows;
+    if (!rows_parse(rows, 0, table->delimiter, MOST_ROW_LINES)) return false;
+    /* A quotation may open in one row's last field, and close in the next row's first. */
+    bool joins_rows =
+        table->delimiter == '\t' && rows->line_count > 1 && rows_width(rows) > table->most_width;
+    return !joins_rows || rows_parse(rows, 0, '\t', 1);
+}
+
 dg_status table_read_row(table_reader *table, row_kind *kind, dg_error *error) {
     row_reader *rows = &table->rows;
     size_t number = rows_number(rows, 0);
-    if (!rows_parse(rows, 0, table->delimiter, MOST_ROW_LINES)) {
+    if (!parse_next(table)) {
         dg_status status = rows_status(rows, error);
         if (status != DG_OK) return status;
         return lines_fail(rows->lines, number, error,

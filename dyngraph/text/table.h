@@ -26,6 +26,8 @@ bool table_mostly_holds(table_reader *table, const char *mark);
 
 /* In the row that was parsed last, ignoring case; NO_COLUMN if there is none. */
 size_t table_column(const table_reader *table, const char *name);
+/* Whether that row has a name such as "id" or "PhraseId", which shows that it is a header and not text. */
+bool table_has_id_column(const table_reader *table);
 
 /* Where a table begins in the sample. */
 typedef struct {
@@ -44,6 +46,8 @@ size_t table_rows_above(table_reader *table, table_place place);
 bool table_fits(table_reader *table, table_place place);
 /* Whether the first row is two single words, above rows that all have more: perhaps an unusual header. */
 bool table_begins_with_names(table_reader *table, table_place place);
+/* Whether most rows from there on have a value in the column that an earlier one has. */
+bool table_mostly_repeats(table_reader *table, table_place place, size_t column);
 
 /* Skips the header and what is above it, and notes that it did. */
 void table_begin(table_reader *table, table_place header);

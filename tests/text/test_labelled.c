@@ -58,6 +58,9 @@ static const struct {
     {"a,one, two\nb,three four five six\na,seven\nb,eight\n", "in:1: this row has 3 fields"},
     {"a\tb\nc\td\ne\tf\ng\th\nlabel\ttext\n", "in:5: this looks like a header, but 4 rows"},
     {"Note\tAvis\na\tso good\nb\tso bad\na\tnot bad\n", "a=so good/b=so bad/a=not bad/"},
+    {"name,origin\nLi,east\nWu,east\nBo,west\nMa,east\nJo,west\nAl,west\nXu,east\n",
+     "east=Li/east=Wu/west=Bo/"},
+    {"a,one long shared text\nb,one long shared text\nc,one long shared text\n", "a=one long shared text/b="},
     {"a ||| x\nb y\n", "in:2: expected label ||| text"},
     {"only text\n", "in:1: expected label<TAB>text"},
     {"id,stars,words\n1,5,good\n", "in:1: cannot find the label and the text"},
@@ -81,6 +84,9 @@ START_TEST(labels_may_be_absent_when_decoding) {
     labelled_options options = {0};
     ck_assert_str_eq(read_text("well, review\n\nx\ty\n", options), "=well, review/=/x=y/");
     ck_assert_str_eq(read_text("id,text\n1,\"a, b\"\n", options), "=a, b/");
+    ck_assert_str_eq(read_text("Title\nid,review\n1,a\n", options), "=a/");
+    ck_assert_str_eq(read_text("PhraseId\tSentenceId\tPhrase\n1\t1\ta\n", options), "=a/");
+    ck_assert_str_eq(read_text("COVID, review\na\n", options), "=COVID, review/=a/");
 }
 END_TEST
 

@@ -46,6 +46,7 @@ static const struct {
     {"\"a, b\"\t\"c, d\"\nf\t\"g, h\"\ni\tj\n", "[a, b|c, d][f|g, h][i|j]"},
     {"\"open\ta\nb\tclosed\"\n", "[\"open|a][b|closed\"]"},
     {"\"a\nb\"\tc\nd\te\n", "[a b|c][d|e]"},
+    {"\"I said\t\"Ich sagte\nno.\"\tnein.\"\nc\td\n", "[\"I said|\"Ich sagte][no.\"|nein.\"][c|d]"},
     /* One name is not a header, and a doubtful row is kept. */
     {"word\tW ER D\nno\tno\n", "[word|W ER D][no|no]"},
     {"Quelle\tZiel\na b\tc\nd e\tf\ng h\ti\n", "dyngraph: in:1: note: this row is read as a pair; if it is a "
@@ -82,6 +83,9 @@ START_TEST(sources_are_lines_unless_there_is_a_header) {
     ck_assert_str_eq(read_pairs("a, b\n\n\"c\"\ninput, output\n", NULL, options),
                      "[a, b|][|][\"c\"|][input, output|]");
     ck_assert_str_eq(read_pairs("en,de\n\"a, b\",c\n,\nd,\n", NULL, options), HEADER(1) "\n[a, b|c][|][d|]");
+    ck_assert_str_eq(read_pairs("id\tsource\n1\ta\n", NULL, options), HEADER(1) "\n[a|]");
+    ck_assert_str_eq(read_pairs("word,row_id\na,1\n", NULL, options), HEADER(1) "\n[a|]");
+    ck_assert_str_eq(read_pairs("word,valid\na,1\n", NULL, options), "[word,valid|][a,1|]");
     ck_assert_str_eq(read_pairs("a\tb\nc\td\n", NULL, options),
                      "dyngraph: in:1: note: only the text before a line's first tab is decoded\n[a|][c|]");
 }
