@@ -104,7 +104,7 @@ START_TEST(so_do_the_other_verbs_formats_and_outputs) {
     SWEEP(NULL, "decode lm.model lm.in --max-length 3 --stats stats --pools --profile --profile-trace "
                 "profile --trace trace --threads 1");
     SWEEP(NULL, "decode lm.model lm.in --max-length 3 --sample --nbest 2 --threads 1");
-    SWEEP(NULL, "decode seq2seq.model seq2seq.in --memory 64K --threads 1");
+    SWEEP(NULL, "decode seq2seq.model seq2seq.in --memory 160K --threads 1");
     SWEEP(NULL, "decode tagger.model tagger.in --threads 1");
     SWEEP(NULL, "decode tree.model tree.in --threads 1");
     SWEEP(NULL, "decode classifier.model classifier.in --threads 1");
@@ -112,6 +112,7 @@ START_TEST(so_do_the_other_verbs_formats_and_outputs) {
     SWEEP("new",
           "train lm --train lm.txt --dev lm.txt --out new --epochs 1 --hidden 2 --embedding 2 --threads 2");
     SWEEP(NULL, "decode seq2seq.model seq2seq.in --threads 2");
+    SWEEP(NULL, "decode tagger.model tagger.in --threads 2");
     SWEEP(NULL, "info lm.model");
     SWEEP(NULL, "info gpt2");
     add_up(sweep_command(
