@@ -16,9 +16,10 @@ static size_t size_of(span text) {
 }
 
 static span put_text(char **cursor, span text) {
+    if (!text.start) return text;
     span copy = {put(cursor, text.start, text.length), text.length};
     *(*cursor)++ = '\0';
-    return text.start ? copy : text;
+    return copy;
 }
 
 static span same_place(span place, span whole, span copy) {
