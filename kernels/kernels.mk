@@ -10,7 +10,9 @@ LAYER_FLAGS_neon := -DDG_LAYER_neon
 # would double the time to build.
 VECTOR_FLAGS := -O2 -g1 -ftree-vectorize -fno-trapping-math
 
-layer_objects = $(patsubst kernels/vector/%.c,$(BUILD)/obj/kernels/$(1)/%.o,$(call sources,kernels/vector))
+# A sanitizer's build may take the layers that it will not run, BORROWED_LAYERS, from the build in BORROWED_FROM.
+layer_build = $(if $(filter $(1),$(BORROWED_LAYERS)),$(BORROWED_FROM),$(BUILD))
+layer_objects = $(patsubst kernels/vector/%.c,$(call layer_build,$(1))/obj/kernels/$(1)/%.o,$(call sources,kernels/vector))
 COMMON_KERNEL_OBJECTS := $(call objects,$(call sources,kernels kernels/reference kernels/threads))
 KERNEL_OBJECTS := $(COMMON_KERNEL_OBJECTS) $(foreach layer,$(KERNEL_LAYERS),$(call layer_objects,$(layer)))
 

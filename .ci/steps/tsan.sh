@@ -4,5 +4,11 @@ suites=$(grep -lE 'pthread_create|[.-]threads\b' tests/*/test_*.c | sed 's/\.c$/
 # Its shadow memory collides with the widest address randomisation.
 wrapper=
 if setarch -R true 2>/dev/null; then wrapper='setarch -R'; fi
-DYNGRAPH_TEST_QUICK=1 make test BUILD="$BUILD/tsan" SANITIZE=thread CFLAGS='-O1 -g1' VECTOR_FLAGS='-O1 -g1' \
+# Only the fastest kernels run on threads.
+unused=avx512
+if grep -qw avx2 /proc/cpuinfo; then unused='generic avx512'; fi
+if grep -qw avx512f /proc/cpuinfo; then unused='generic avx2'; fi
+make "$BUILD/libdyngraph.a"
+DYNGRAPH_TEST_QUICK=1 make test BORROWED_LAYERS="$unused" BORROWED_FROM="$BUILD" \
+    BUILD="$BUILD/tsan" SANITIZE=thread CFLAGS='-O1 -g1' VECTOR_FLAGS='-O1 -g1' \
     ONLY="$suites" EXCEPT=tests/faults/ TEST_WRAPPER="$wrapper"
