@@ -81,14 +81,18 @@ void dg_budget_release_chunk(dg_arena *arena, dg_depot *depot, dg_chunk *chunk) 
     dg_budget_free_header(arena, chunk, sizeof *chunk);
 }
 
+void dg_budget_release_cached(dg_arena *arena, dg_depot *depot, dg_chunk *chunk) {
+    arena->stats.cached -= chunk->size + sizeof *chunk;
+    dg_budget_release_chunk(arena, depot, chunk);
+}
+
 /* Largest first: the cache is shrunk for a request that none of its chunks could serve, and the chunk that
  * takes their place stands in best for the large ones. */
 static void shrink_depot(dg_arena *arena, dg_depot *depot, size_t bytes) {
     while (arena->stats.cached > bytes) {
         dg_chunk *chunk = dg_cache_take_largest(&depot->cache);
         if (!chunk) return;
-        arena->stats.cached -= chunk->size + sizeof *chunk;
-        dg_budget_release_chunk(arena, depot, chunk);
+        dg_budget_release_cached(arena, depot, chunk);
     }
 }
 

@@ -80,9 +80,17 @@ static size_t fresh_size(const dg_chunk_request *request, size_t allowed) {
     return size > request->least && size == dg_chunk_size_for(size) ? size : request->least;
 }
 
+/* A large block that finds only a somewhat smaller chunk idle has most likely outgrown it. */
+static void release_outgrown(const dg_heap *heap, size_t size) {
+    size_t least = dg_size_max(size / 2, DG_HUGE_PAGE_SIZE + 1);
+    dg_chunk *chunk = size > least ? dg_cache_take(&heap->depot->cache, least, size, size) : NULL;
+    if (chunk) dg_budget_release_cached(heap->pool->arena, heap->depot, chunk);
+}
+
 static dg_chunk *take_fresh(const dg_heap *heap, const dg_chunk_request *request, size_t allowed) {
     dg_arena *arena = heap->pool->arena;
     size_t size = fresh_size(request, allowed);
+    if (!heap->exact && !request->shared) release_outgrown(heap, size);
     if (!heap->exact) dg_budget_shrink_cache(arena, cache_bound(arena, size));
     dg_chunk *chunk = acquire(heap, size);
     if (chunk || (arena->stats.cached == 0 && size == request->least)) return chunk;

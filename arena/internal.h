@@ -100,6 +100,8 @@ void *dg_budget_new_header(dg_arena *arena, size_t bytes);
 void dg_budget_free_header(dg_arena *arena, void *header, size_t bytes);
 /* Counts `bytes` that have just left the cache for a pool. */
 void dg_budget_reuse(dg_arena *arena, size_t bytes);
+/* For a chunk just taken out of the cache. */
+void dg_budget_release_cached(dg_arena *arena, dg_depot *depot, dg_chunk *chunk);
 /* Releases cached memory until no more than `bytes` is left. */
 void dg_budget_shrink_cache(dg_arena *arena, size_t bytes);
 /* Releases cached memory until `bytes`, for which there is room, can be charged. */

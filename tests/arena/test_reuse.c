@@ -108,6 +108,15 @@ START_TEST(the_cache_stays_in_proportion_under_ever_growing_requests) {
 }
 END_TEST
 
+START_TEST(a_large_block_that_grows_leaves_no_idle_chunks) {
+    for (size_t bytes = 3 * MIB; bytes <= 6 * MIB; bytes += MIB) {
+        must_alloc(pool, DG_VALUES, bytes);
+        ck_assert_uint_le(stats().reserved, bytes + 64 * KIB);
+        dg_arena_pool_clear(pool);
+    }
+}
+END_TEST
+
 START_TEST(a_large_pool_takes_few_chunks_and_reuses_them_all) {
     uint64_t after_first = 0;
     for (int round = 0; round < 3; round++) {
@@ -177,6 +186,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, a_slowly_growing_pool_leaves_a_loop_its_chunks);
     tcase_add_loop_test(tests, sentences_of_varying_length_stop_allocating, 0, 4);
     tcase_add_test(tests, the_cache_stays_in_proportion_under_ever_growing_requests);
+    tcase_add_test(tests, a_large_block_that_grows_leaves_no_idle_chunks);
     tcase_add_test(tests, a_large_pool_takes_few_chunks_and_reuses_them_all);
     tcase_add_test(tests, a_large_request_leaves_the_window_open);
     tcase_add_test(tests, an_exact_pool_wastes_little_and_leaves_nothing_behind);
