@@ -190,7 +190,12 @@ static dg_expr step(void *closure, __attribute__((unused)) dg_graph *graph,
     if (dg_cache_extend(run->caches[SELF_CACHE], NULL) != DG_OK) return DG_NONE;
     dg_expr x = embed(run, &net->decoder, rows->tokens, rows->positions, rows->count);
     for (int32_t i = 0; i < net->decoder.depth; i++) x = decoder_block(run, i, x, NULL);
-    return project(run, net->output, scaled(normalise(run, net->decoder.last_norm, x), net->output_scale));
+    return scaled(normalise(run, net->decoder.last_norm, x), net->output_scale);
+}
+
+static dg_expr output(void *closure, __attribute__((unused)) dg_graph *graph, dg_expr features) {
+    const network_run *run = closure;
+    return project(run, run->net->output, features);
 }
 
 dg_status transformer_search(const transformer *net, dg_graph *graph, const dg_stream *stream,
@@ -204,8 +209,9 @@ dg_status transformer_search(const transformer *net, dg_graph *graph, const dg_s
 
     dg_status status;
     if (made == wanted) {
-        const dg_stream_model *model = DG_STREAM_MODEL(.closure = &run, .caches = run.caches,
-                                                       .cache_count = made, .join = join, .step = step);
+        const dg_stream_model *model =
+            DG_STREAM_MODEL(.closure = &run, .caches = run.caches, .cache_count = made, .join = join,
+                            .step = step, .output = output);
         status = dg_search_stream(graph, model, stream, options, error);
     } else {
         status = dg_error_set(error, dg_graph_error(graph)->status, "%s", dg_graph_error(graph)->message);

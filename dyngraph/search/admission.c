@@ -52,8 +52,9 @@ void dg_learn_from_step(dg_streamer *streamer) {
         steps += steps_taken(streamer, source) + 1;
     }
     appetite->growth_per_step = fmax(grown, 0) / steps;
-    appetite->step_per_row =
-        (reserved_by(decoder->step) + reserved_by(decoder->state_pool)) / (double)search->rows.count;
+    double held =
+        reserved_by(decoder->step) + reserved_by(decoder->state_pool) + reserved_by(decoder->encoder);
+    appetite->step_per_row = held / (double)search->rows.count;
 }
 
 void dg_learn_from_stop(dg_streamer *streamer, const dg_search_source *source) {

@@ -9,8 +9,10 @@
 /* Below this, what the edits leave of a row's probability is too small to be found by subtraction. */
 static const double LEAST_SUBTRACTED_MASS = 0.05;
 
+/* Here a row is counted from the first of the part, and `first + row` is the search's. */
 typedef struct {
     dg_search *search;
+    int64_t first, rows;
     dg_row_rules *rules;
     dg_whole_rows whole;
     float *top_scores; /* [rows, depth] */
@@ -34,14 +36,14 @@ static bool is_deep_enough(const reading *r, int64_t row) {
 
 static dg_status read_likeliest(reading *r) {
     dg_scores *scores = &r->search->scores;
-    int64_t rows = r->search->rows.count;
+    int64_t rows = r->rows;
     for (;; scores->depth = 2 * scores->depth < scores->vocabulary ? 2 * scores->depth : scores->vocabulary) {
         size_t count = (size_t)(rows * scores->depth);
         if (!(r->top_scores = dg_search_working_memory(r->search, count * (sizeof(float) + sizeof(int32_t)))))
             return DG_ERROR_MEMORY;
         r->top_tokens = (int32_t *)(r->top_scores + count);
         dg_status status =
-            dg_read_top_k(r->whole.expression, scores->depth, true, r->top_scores, r->top_tokens);
+            dg_read_top_k(r->whole.part.logits, scores->depth, true, r->top_scores, r->top_tokens);
         if (status != DG_OK || scores->depth == scores->vocabulary) return status;
         int64_t row = 0;
         while (row < rows && is_deep_enough(r, row)) row++;
@@ -67,7 +69,7 @@ static dg_token_sequence wanted_tokens(const dg_search *search, const dg_row_rul
 
 static dg_status fetch_logits(reading *r) {
     const dg_search *search = r->search;
-    int64_t rows = search->rows.count, vocabulary = search->scores.vocabulary;
+    int64_t rows = r->rows, vocabulary = search->scores.vocabulary;
     size_t count = 0, most = 0;
     for (int64_t row = 0; row < rows; row++) {
         size_t wanted = wanted_tokens(search, &r->rules[row]).length;
@@ -87,7 +89,7 @@ static dg_status fetch_logits(reading *r) {
         *place++ = (int32_t)(row * vocabulary + r->top_tokens[row * search->scores.depth]);
         for (size_t i = 0; i < wanted.length; i++) *place++ = (int32_t)(row * vocabulary + wanted.tokens[i]);
     }
-    dg_expr flat = dg_reshape(r->whole.expression, DG_SHAPE(rows * vocabulary));
+    dg_expr flat = dg_reshape(r->whole.part.logits, DG_SHAPE(rows * vocabulary));
     return dg_read(dg_select(flat, 0, places, (int64_t)count), logits, count);
 }
 
@@ -127,7 +129,7 @@ static void merge(const reading *r, int64_t row, size_t penalised, float shift) 
     const dg_row_rules *rules = &r->rules[row];
     int64_t at = row * scores->depth, end = at + scores->depth;
     dg_toggle_edits(r->search, rules);
-    while (scores->counts[row] < scores->width) {
+    while (scores->counts[r->first + row] < scores->width) {
         while (at < end && dg_token_set_has(scores->marks, r->top_tokens[at])) at++;
         bool any = at < end && r->top_scores[at] > -INFINITY;
         dg_ranked best = any ? (dg_ranked){r->top_scores[at], r->top_tokens[at]} : (dg_ranked){-INFINITY, 0};
@@ -135,10 +137,10 @@ static void merge(const reading *r, int64_t row, size_t penalised, float shift) 
         if (penalised && dg_ranks_before((dg_ranked){r->penalised[0].score, rules->edits[edit]}, best)) {
             float score = r->search->options.greedy ? log_probability(r, row, rules->logits[1 + edit])
                                                     : (float)r->penalised[0].score;
-            dg_add_candidate(scores, row, rules->edits[edit], score - shift);
+            dg_add_candidate(scores, r->first + row, rules->edits[edit], score - shift);
             dg_ranking_pop(r->penalised, penalised--);
         } else if (any) {
-            dg_add_candidate(scores, row, best.index, r->top_scores[at++] - shift);
+            dg_add_candidate(scores, r->first + row, best.index, r->top_scores[at++] - shift);
         } else {
             break;
         }
@@ -150,14 +152,15 @@ static dg_status list_candidates(reading *r, int64_t row) {
     dg_scores *scores = &r->search->scores;
     const dg_row_rules *rules = &r->rules[row];
     if (isnan(r->top_scores[row * scores->depth])) {
-        scores->counts[row] = DG_NAN_SCORES;
+        scores->counts[r->first + row] = DG_NAN_SCORES;
     } else if (rules->kind != DG_ROW_FREE) {
-        dg_add_candidate(scores, row, rules->token,
+        dg_add_candidate(scores, r->first + row, rules->token,
                          rules->kind == DG_ROW_TARGET ? log_probability(r, row, rules->logits[1]) : 0);
     } else {
         size_t penalised = rank_penalised(r, row);
         double mass = renormalises(&r->search->options) ? mass_after_edits(r, row, penalised) : 1;
-        if (mass < LEAST_SUBTRACTED_MASS) return dg_read_whole_row(r->search, &r->whole, row, rules);
+        if (mass < LEAST_SUBTRACTED_MASS)
+            return dg_read_whole_row(r->search, &r->whole, r->first + row, rules);
         merge(r, row, penalised, (float)log(mass));
     }
     return DG_OK;
@@ -167,16 +170,19 @@ static bool needs_whole_rows(const dg_search_options *options, double rows, int3
     return options->sampling || options->on_logits || rows * vocabulary > INT32_MAX;
 }
 
-dg_status dg_search_read(dg_search *search, dg_expr logits) {
-    reading r = {.search = search, .rules = dg_search_rules(search), .whole = {.expression = logits}};
-    if (!r.rules) return DG_ERROR_MEMORY;
-    bool whole = needs_whole_rows(&search->options, (double)search->rows.count, search->scores.vocabulary);
+dg_status dg_search_read(dg_search *search, dg_row_logits part) {
+    reading r = {
+        .search = search, .first = part.first, .rows = part.end - part.first, .whole = {.part = part}};
+    if (!(r.rules = dg_search_rules(search, r.first, r.rows))) return DG_ERROR_MEMORY;
+    bool whole = needs_whole_rows(&search->options, (double)r.rows, search->scores.vocabulary);
     dg_status status = whole ? DG_OK : read_likeliest(&r);
     if (status == DG_OK && !whole) status = fetch_logits(&r);
-    for (int64_t row = 0; status == DG_OK && row < search->rows.count; row++) {
-        search->scores.counts[row] = has_bad_target(search, &r.rules[row]) ? DG_BAD_TARGET : 0;
-        if (search->scores.counts[row] || r.rules[row].kind == DG_ROW_PROMPT) continue;
-        status = whole ? dg_read_whole_row(search, &r.whole, row, &r.rules[row]) : list_candidates(&r, row);
+    for (int64_t row = 0; status == DG_OK && row < r.rows; row++) {
+        bool bad = has_bad_target(search, &r.rules[row]);
+        search->scores.counts[r.first + row] = bad ? DG_BAD_TARGET : 0;
+        if (bad || r.rules[row].kind == DG_ROW_PROMPT) continue;
+        status = whole ? dg_read_whole_row(search, &r.whole, r.first + row, &r.rules[row])
+                       : list_candidates(&r, row);
     }
     return status;
 }

@@ -72,12 +72,12 @@ static dg_row_rules kind_of(const dg_search_options *options, const dg_search_so
     return (dg_row_rules){.kind = DG_ROW_FREE};
 }
 
-dg_row_rules *dg_search_rules(dg_search *search) {
+dg_row_rules *dg_search_rules(dg_search *search, int64_t first, int64_t count) {
     const dg_search_options *options = &search->options;
     bool looks_back = dg_rules_look_back(options);
-    size_t rows = (size_t)search->rows.count, longest = 0;
+    size_t rows = (size_t)count, longest = 0;
     size_t room = rows * (options->banned_count + options->end_count + options->banned_sequence_count);
-    for (size_t row = 0; looks_back && row < rows; row++) {
+    for (int64_t row = first; looks_back && row < first + count; row++) {
         size_t length = (size_t)search->frontier.positions[row] + 1;
         room += length;
         longest = length > longest ? length : longest;
@@ -86,14 +86,14 @@ dg_row_rules *dg_search_rules(dg_search *search) {
         dg_search_working_memory(search, rows * sizeof *rules + (longest + room) * sizeof(int32_t));
     if (!rules) return NULL;
     int32_t *sequence = (int32_t *)(rules + rows), *edits = sequence + longest;
-    for (int64_t row = 0; row < search->rows.count; row++) {
-        const dg_search_source *source = dg_source_of_row(search, row);
-        rules[row] = kind_of(options, source);
-        rules[row].edits = edits;
-        if (rules[row].kind != DG_ROW_FREE) continue;
-        size_t length = looks_back ? (size_t)dg_row_sequence(search, row, sequence) : 0;
-        list_edits(search, source, (dg_token_sequence){sequence, length}, &rules[row]);
-        edits += rules[row].edit_count;
+    for (int64_t i = 0; i < count; i++) {
+        const dg_search_source *source = dg_source_of_row(search, first + i);
+        rules[i] = kind_of(options, source);
+        rules[i].edits = edits;
+        if (rules[i].kind != DG_ROW_FREE) continue;
+        size_t length = looks_back ? (size_t)dg_row_sequence(search, first + i, sequence) : 0;
+        list_edits(search, source, (dg_token_sequence){sequence, length}, &rules[i]);
+        edits += rules[i].edit_count;
     }
     return rules;
 }

@@ -22,8 +22,8 @@ typedef struct {
 
 /* rules.c */
 
-/* The rules of every row, in the graph's current pool; NULL if that has no memory. */
-dg_row_rules *dg_search_rules(dg_search *search);
+/* The rules of `count` rows from `first`, in the graph's current pool; NULL if that has no memory. */
+dg_row_rules *dg_search_rules(dg_search *search, int64_t first, int64_t count);
 /* Memory for this step alone, from the same pool. */
 void *dg_search_working_memory(const dg_search *search, size_t bytes);
 /* Whether any rule looks at a row's tokens. */
@@ -51,9 +51,9 @@ static inline void dg_add_candidate(dg_scores *scores, int64_t row, int32_t toke
 
 /* whole_rows.c */
 
-/* The logits on the host, and room to work on a row. Starts zeroed but for `expression`. */
+/* The logits on the host, and room to work on a row. Starts zeroed but for `part`. */
 typedef struct {
-    dg_expr expression;
+    dg_row_logits part;
     const float *logits;
     float *scores;
     dg_ranked *ranking;

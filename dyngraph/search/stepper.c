@@ -108,7 +108,7 @@ static dg_status learn_vocabulary(dg_search *search, int64_t vocabulary) {
     return error.status;
 }
 
-static dg_status check_logits(dg_search *search, dg_expr logits) {
+dg_status dg_search_check_logits(dg_search *search, dg_expr logits, int64_t rows) {
     if (dg_expr_graph(logits) != search->graph) {
         dg_graph_fail(search->graph, DG_ERROR_HANDLE,
                       "search: the logits are not an expression of its graph");
@@ -117,11 +117,11 @@ static dg_status check_logits(dg_search *search, dg_expr logits) {
     /* Using an expression that cannot be used records why. */
     if (dg_expr_status(logits) != DG_OK) return dg_forward(&logits, 1);
     dg_shape shape = dg_expr_shape(logits);
-    if (shape.rank != 1 || shape.batch != search->rows.count || shape.dims[0] > INT32_MAX) {
+    if (shape.rank != 1 || shape.batch != rows || shape.dims[0] > INT32_MAX) {
         dg_graph_fail(search->graph, DG_ERROR_SHAPE,
                       "search: the logits have rank %d and batch %" PRId64
                       ", and must be a vector for each of %" PRId64 " rows",
-                      shape.rank, shape.batch, search->rows.count);
+                      shape.rank, shape.batch, rows);
         return DG_ERROR_SHAPE;
     }
     if (search->scores.vocabulary == 0) return learn_vocabulary(search, shape.dims[0]);
@@ -183,17 +183,14 @@ static int32_t extend(dg_search *search, dg_search_source *source, int32_t first
     return !search->options.on_token || dg_search_tell(search, source, next, live) ? live : 0;
 }
 
-dg_status dg_search_advance(dg_search *search, dg_expr logits) {
-    if (!search) return DG_ERROR_ARGUMENT;
-    if (search->rows.count == 0) {
-        dg_graph_fail(search->graph, DG_ERROR_ARGUMENT, "search: every source has already stopped");
-        return DG_ERROR_ARGUMENT;
-    }
-    dg_status status = check_logits(search, logits);
+dg_status dg_search_prepare(dg_search *search, dg_expr logits) {
+    dg_status status = dg_search_check_logits(search, logits, search->rows.count);
     for (int64_t row = 0; status == DG_OK && row < search->rows.count; row++)
         if (!find_room(search, dg_source_of_row(search, row))) status = DG_ERROR_MEMORY;
-    if (status != DG_OK || (status = dg_search_read(search, logits)) != DG_OK) return status;
+    return status;
+}
 
+void dg_search_conclude(dg_search *search) {
     int32_t rows = 0;
     for (int64_t row = 0; row < search->rows.count;) {
         dg_search_source *source = dg_source_of_row(search, row);
@@ -207,5 +204,16 @@ dg_status dg_search_advance(dg_search *search, dg_expr logits) {
     search->next = spent;
     search->rows.step += search->rows.step < INT32_MAX;
     show_frontier(search, rows);
-    return DG_OK;
+}
+
+dg_status dg_search_advance(dg_search *search, dg_expr logits) {
+    if (!search) return DG_ERROR_ARGUMENT;
+    if (search->rows.count == 0) {
+        dg_graph_fail(search->graph, DG_ERROR_ARGUMENT, "search: every source has already stopped");
+        return DG_ERROR_ARGUMENT;
+    }
+    dg_status status = dg_search_prepare(search, logits);
+    if (status == DG_OK) status = dg_search_read(search, (dg_row_logits){logits, 0, search->rows.count});
+    if (status == DG_OK) dg_search_conclude(search);
+    return status;
 }

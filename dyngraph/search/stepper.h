@@ -148,9 +148,23 @@ size_t dg_search_expel_last(dg_search *search);
 /* Gives a source's links to later ones. */
 void dg_search_forget(dg_search *search, dg_search_source *source);
 
+/* The logits of the rows first <= row < end. */
+typedef struct {
+    dg_expr logits;
+    int64_t first, end;
+} dg_row_logits;
+
+/* stepper.c: dg_search_advance in three stages, so that the logits can be read a part at a time. */
+
+/* Checks the logits of all the rows, which need not ever be computed, and makes room for the step. */
+dg_status dg_search_prepare(dg_search *search, dg_expr logits);
+dg_status dg_search_check_logits(dg_search *search, dg_expr logits, int64_t rows);
+/* Once every row has been read. */
+void dg_search_conclude(dg_search *search);
+
 /* candidates.c. Fills the candidates of search->scores, with working memory from the graph's current pool. */
 
-dg_status dg_search_read(dg_search *search, dg_expr logits);
+dg_status dg_search_read(dg_search *search, dg_row_logits part);
 /* The most of that memory, for `rows` rows of `length` tokens, prompt included. */
 double dg_search_reading_bytes(const dg_search_options *options, double rows, int32_t vocabulary,
                                double length, bool host);

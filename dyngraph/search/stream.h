@@ -89,6 +89,12 @@ bool dg_stream_step(dg_streamer *streamer);
 void dg_stream_fall_back(dg_streamer *streamer, size_t sources);
 size_t dg_stream_running(const dg_streamer *streamer);
 
+/* stream_output.c. `stepped` is what the model's step returned. */
+
+dg_expr dg_stream_logits(const dg_streamer *streamer, dg_expr stepped);
+/* Prepares the search's step and reads every row, or leaves the cause of failure in the graph. */
+bool dg_stream_read_logits(dg_streamer *streamer, dg_expr stepped);
+
 /* stream_need.c */
 
 /* As dg_decoder_explain_refusal, with nothing running. */

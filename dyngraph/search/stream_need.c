@@ -84,7 +84,7 @@ static double weigh_cache(const dg_cache *cache, double rows, double steps) {
 static bool weigh_source(dg_streamer *streamer, size_t index, demand *need) {
     dg_decoder *decoder = &streamer->decoder;
     const dg_source *source = &dg_entry_of(streamer, index)->source;
-    dg_expr state[DG_MAX_SEARCH_STATES], logits;
+    dg_expr state[DG_MAX_SEARCH_STATES], stepped;
     dg_search_rows rows;
     streamer->joining[0] = *source;
     streamer->joining_indices[0] = index;
@@ -92,8 +92,9 @@ static bool weigh_source(dg_streamer *streamer, size_t index, demand *need) {
     need->joining = weigh_work(streamer, decoder->encoder, DG_NONE, state);
     need->lasting = dg_cached_bytes(streamer);
     if (!make_rows(streamer, index, &rows) || !widen(streamer, state, &rows) ||
-        !dg_decoder_step(decoder, &rows, &logits))
+        !dg_decoder_step(decoder, &rows, &stepped))
         return false;
+    dg_expr logits = dg_stream_logits(streamer, stepped);
     dg_shape shape = dg_expr_shape(logits);
     if (shape.rank != 1 || shape.dims[0] > INT32_MAX) return false;
 

@@ -151,13 +151,13 @@ static bool advance(dg_streamer *streamer) {
     dg_decoder *decoder = &streamer->decoder;
     const dg_search_rows *rows = &streamer->search->rows;
     size_t state_bytes = streamer->model->state_count * sizeof(dg_expr);
-    dg_expr state[DG_MAX_SEARCH_STATES], logits;
+    dg_expr state[DG_MAX_SEARCH_STATES], stepped;
     memcpy(state, decoder->state, state_bytes);
     int64_t positions = cached_positions(streamer->model);
-    if (dg_decoder_step(decoder, rows, &logits) && caches_have_rows(streamer, rows->count) &&
-        dg_forward(&logits, 1) == DG_OK) {
-        dg_learn_from_step(streamer);
-        if (dg_search_advance(streamer->search, logits) == DG_OK) return true;
+    if (dg_decoder_step(decoder, rows, &stepped) && caches_have_rows(streamer, rows->count) &&
+        dg_stream_read_logits(streamer, stepped)) {
+        dg_search_conclude(streamer->search);
+        return true;
     }
     memcpy(decoder->state, state, state_bytes);
     drop_pending_work(streamer);

@@ -5,23 +5,25 @@
 #include <math.h>
 
 static dg_status fetch(dg_search *search, dg_whole_rows *whole) {
-    size_t vocabulary = (size_t)search->scores.vocabulary, count = (size_t)search->rows.count * vocabulary;
+    const dg_row_logits *part = &whole->part;
+    size_t vocabulary = (size_t)search->scores.vocabulary,
+           count = (size_t)(part->end - part->first) * vocabulary;
     bool in_place =
-        search->graph->queue.backend->host && !(dg_node_of(whole->expression)->flags & DG_NODE_PARAMETER);
+        search->graph->queue.backend->host && !(dg_node_of(part->logits)->flags & DG_NODE_PARAMETER);
     size_t longest = 0;
-    for (int64_t row = 0; search->options.on_logits && row < search->rows.count; row++)
+    for (int64_t row = part->first; search->options.on_logits && row < part->end; row++)
         if ((size_t)search->frontier.positions[row] >= longest)
             longest = (size_t)search->frontier.positions[row] + 1;
     size_t floats = vocabulary + (in_place ? 0 : count);
-    dg_status status = dg_forward(&whole->expression, 1);
+    dg_status status = dg_forward(&part->logits, 1);
     if (status != DG_OK) return status;
     whole->ranking = dg_search_working_memory(search, vocabulary * sizeof(dg_ranked) +
                                                           floats * sizeof(float) + longest * sizeof(int32_t));
     if (!whole->ranking) return DG_ERROR_MEMORY;
     whole->scores = (float *)(whole->ranking + vocabulary);
     whole->sequence = (int32_t *)(whole->scores + floats);
-    whole->logits = in_place ? dg_view(whole->expression) : whole->scores + vocabulary;
-    return in_place ? DG_OK : dg_read(whole->expression, whole->scores + vocabulary, count);
+    whole->logits = in_place ? dg_view(part->logits) : whole->scores + vocabulary;
+    return in_place ? DG_OK : dg_read(part->logits, whole->scores + vocabulary, count);
 }
 
 /* NaN if a logit is NaN or +infinity. 0 if all are -infinity, so that they stay so. */
@@ -78,7 +80,7 @@ dg_status dg_read_whole_row(dg_search *search, dg_whole_rows *whole, int64_t row
     dg_status status = whole->logits ? DG_OK : fetch(search, whole);
     if (status != DG_OK) return status;
     dg_scores *scores = &search->scores;
-    const float *logits = whole->logits + row * scores->vocabulary;
+    const float *logits = whole->logits + (row - whole->part.first) * scores->vocabulary;
     double normaliser = normaliser_of(logits, scores->vocabulary);
     if (isnan(normaliser)) {
         scores->counts[row] = DG_NAN_SCORES;

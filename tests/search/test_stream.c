@@ -65,6 +65,41 @@ START_TEST(the_output_is_the_same_alone_and_in_any_batch) {
 }
 END_TEST
 
+static void favour_by_source(void *closure, size_t source, const int32_t *tokens, size_t length,
+                             float *scores, size_t count) {
+    (void)closure;
+    scores[(source * 31 + (size_t)tokens[length - 1]) % count] += 6;
+}
+
+START_TEST(logits_made_in_parts_give_the_same_output_in_less_memory) {
+    enum { WORDS = 22000, BEAM = 7 };
+    toy_transformer_free(&network);
+    network = toy_transformer_new(WORDS, 4);
+    for (int i = 0; i < SOURCES; i++) sources[i].max_length = 3 + i % 2;
+    sources[SOURCES - 1].target = prompt;
+    sources[SOURCES - 1].target_length = 3;
+    const dg_search_options kinds[] = {
+        *OPTIONS(.no_repeat_ngram = 1, .repetition_penalty = 1.3F, .renormalise = true),
+        *OPTIONS(.on_logits = favour_by_source), *OPTIONS(.sampling = DG_SAMPLING_OPTIONS(.top_k = 9))};
+    dg_search_options options = kinds[_i];
+    options.beam = BEAM;
+    network.has_output = true;
+    toy_stream(&network, sources, SOURCES, SOURCES, &options, &together);
+    size_t peak_in_parts = toy_memory().peak_reserved_bytes;
+    network.has_output = false;
+    toy_stream(&network, sources, SOURCES, SOURCES, &options, &alone);
+    assert_all_same();
+    ck_assert_uint_gt(network.most_rows, 60);
+    ck_assert_uint_lt(peak_in_parts, toy_memory().peak_reserved_bytes * 3 / 4);
+
+    network.has_output = true;
+    size_t limit = toy_allow(peak_in_parts * 3 / 4);
+    toy_stream(&network, sources, SOURCES, SOURCES, &options, &together);
+    assert_all_same();
+    ck_assert_uint_le(toy_memory().peak_reserved_bytes, limit);
+}
+END_TEST
+
 START_TEST(a_budget_changes_the_batches_but_not_the_output) {
     toy_stream(&network, sources, SOURCES, 16, OPTIONS(), &alone);
     size_t free_rows = network.most_rows, limit = toy_allow((200 + 110 * (size_t)_i) * KIB);
@@ -240,6 +275,7 @@ const char *add_tests(TCase *tests) {
     const char *device = getenv("DYNGRAPH_TEST_DEVICE");
     if (device && strcmp(device, "cpu") != 0) return "search stream";
     tcase_add_loop_test(tests, the_output_is_the_same_alone_and_in_any_batch, 0, 3);
+    tcase_add_loop_test(tests, logits_made_in_parts_give_the_same_output_in_less_memory, 0, 3);
     tcase_add_loop_test(tests, a_budget_changes_the_batches_but_not_the_output, 0, 3);
     tcase_add_test(tests, every_budget_gives_each_source_its_answer_or_a_refusal_and_its_tokens_once);
     tcase_add_test(tests, a_cancelled_source_ends_with_the_tokens_that_were_told);

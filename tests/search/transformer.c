@@ -43,10 +43,12 @@ static dg_expr encode(const toy_transformer *t, int32_t length) {
     return dg_tanh(embed(t, tokens, length));
 }
 
-static dg_expr logits_of(const toy_transformer *t, dg_expr x, dg_expr state) {
-    dg_expr mixed = dg_tanh(dg_add(project(t, 0, KEY, x), state));
-    return dg_affine(dg_parameter(toy_graph, t->words), dg_scale_shift(mixed, 2 / sqrtf((float)t->width), 0),
-                     DG_NONE);
+static dg_expr features_of(const toy_transformer *t, dg_expr x, dg_expr state) {
+    return dg_scale_shift(dg_tanh(dg_add(project(t, 0, KEY, x), state)), 2 / sqrtf((float)t->width), 0);
+}
+
+static dg_expr logits_of(const toy_transformer *t, dg_expr features) {
+    return dg_affine(dg_parameter(toy_graph, t->words), features, DG_NONE);
 }
 
 static dg_expr cached_layers(const toy_transformer *t, dg_expr x, const int32_t *counts) {
@@ -98,7 +100,13 @@ static dg_expr step(void *closure, dg_graph *graph, dg_pool *pool, const dg_sear
     t->mixed_steps += rows->positions[0] != rows->positions[rows->count - 1];
     dg_expr x = dg_lookup_batch(graph, t->words, rows->tokens, rows->count);
     state[0] = state[0].pool ? dg_add(state[0], x) : x;
-    return logits_of(t, cached_layers(t, x, NULL), state[0]);
+    dg_expr features = features_of(t, cached_layers(t, x, NULL), state[0]);
+    return t->has_output ? features : logits_of(t, features);
+}
+
+static dg_expr output(void *closure, dg_graph *graph, dg_expr features) {
+    (void)graph;
+    return logits_of(closure, features);
 }
 
 typedef struct {
@@ -131,7 +139,7 @@ void toy_stream(toy_transformer *network, const dg_source *sources, size_t count
     dg_search_stream(
         toy_graph,
         DG_STREAM_MODEL(.closure = network, .state_count = 1, .caches = network->caches, .cache_count = 2,
-                        .join = join, .step = step),
+                        .join = join, .step = step, .output = network->has_output ? output : NULL),
         DG_STREAM(.closure = &from, .read = read_source, .receive = receive, .look_ahead = look_ahead),
         options, &error);
     ck_assert_str_eq(error.message, "");
@@ -164,7 +172,7 @@ double toy_transformer_score(const toy_transformer *t, const dg_source *source, 
                                    DG_ATTENTION_OPTIONS(.heads = HEADS)));
     }
     float loss = 0;
-    dg_expr logits = dg_slice(logits_of(t, x, state), 0, lead - 1, inputs);
+    dg_expr logits = dg_slice(logits_of(t, features_of(t, x, state)), 0, lead - 1, inputs);
     dg_read(dg_sum_elements(dg_cross_entropy_batch(logits, tokens, length)), &loss, 1);
     ck_assert_str_eq(dg_graph_error(toy_graph)->message, "");
     dg_graph_clear(toy_graph);

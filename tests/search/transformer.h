@@ -13,6 +13,7 @@ typedef struct {
     dg_param *words, *distances, *projections[TRANSFORMER_LAYERS][4];
     dg_cache *caches[2];
     int32_t vocabulary, width;
+    bool has_output;
     size_t joins, most_rows, mixed_steps; /* The last: steps whose rows were at different positions. */
 } toy_transformer;
 
