@@ -171,7 +171,7 @@ static void enrol(dg_planner *planner, dg_node *node) {
 
 /* Arguments mostly lie just before their consumer, and a walk that follows pointers would wait for each. */
 static inline void prefetch_earlier(const dg_node *node) {
-    enum { LEAD = 2048 };
+    enum { LEAD = 4096 };
     dg_prefetch_record((uintptr_t)node - LEAD);
 }
 
@@ -196,6 +196,8 @@ void dg_planner_add(dg_planner *planner, dg_node *root) {
         if (cursor < node->arg_count) {
             dg_node *arg = node->args[cursor];
             prefetch_earlier(arg);
+            if (cursor + 2 < node->arg_count) dg_prefetch_record((uintptr_t)node->args[cursor + 2]);
+            if (arg->arg_count > 1) dg_prefetch_arguments(arg);
             node->cursor = cursor + 1;
             arg->mark = planner->mark;
             arg->next = node;

@@ -40,24 +40,27 @@ dg_plan dg_planner_finish(dg_planner *planner);
 /* All three, for one root. */
 dg_plan dg_plan_for(dg_graph *graph, dg_node *root, dg_plan_kind kind);
 
-enum { DG_RECORD_LEAD = 8 };
+enum { DG_RECORD_LEAD = 16 };
 
 /* Takes an integer, since the address may be a guess. */
 static inline void dg_prefetch_record(uintptr_t address) {
     enum { LINE = 64 };
     for (uintptr_t offset = 0; offset < sizeof(dg_node) + LINE / 2; offset += LINE)
         __builtin_prefetch((const void *)(address + offset)); // NOLINT(performance-no-int-to-ptr)
+    __asm__ volatile(""); /* GCC takes a function that only prefetches for pure, and drops its calls. */
+}
+
+static inline void dg_prefetch_arguments(const dg_node *node) {
+    enum { MOST = 5 };
+    for (uint32_t i = 0; i < node->arg_count && i < MOST; i++) dg_prefetch_record((uintptr_t)node->args[i]);
 }
 
 /* A large batch's records lie far apart and beyond L2, so its first loop asks for them a few nodes ahead: the
  * node's own, and then, once that has come, its arguments'. */
 static inline void dg_prefetch_ahead(dg_node *const *nodes, size_t at, size_t count) {
-    enum { ARGUMENT_LEAD = 3, MOST_ARGUMENTS = 5 };
+    enum { ARGUMENT_LEAD = 8 };
     if (at + DG_RECORD_LEAD < count) dg_prefetch_record((uintptr_t)nodes[at + DG_RECORD_LEAD]);
-    if (at + ARGUMENT_LEAD >= count) return;
-    const dg_node *node = nodes[at + ARGUMENT_LEAD];
-    for (uint32_t i = 0; i < node->arg_count && i < MOST_ARGUMENTS; i++)
-        dg_prefetch_record((uintptr_t)node->args[i]);
+    if (at + ARGUMENT_LEAD < count) dg_prefetch_arguments(nodes[at + ARGUMENT_LEAD]);
 }
 
 /* Whether the node's arguments are still what it was built on; fails the queue if not. `purpose` is a past

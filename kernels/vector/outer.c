@@ -11,6 +11,9 @@ enum {
     STRIP = PANEL_VECTORS == 1                       ? 12
             : REGISTERS * 3 / 4 / PANEL_VECTORS >= 6 ? 6
                                                      : 2,
+    /* With one panel a tile has a load for each multiply-add, which is as many as the core can make. */
+    PASS_PANELS = PANEL_VECTORS == 1 ? 2 : 1,
+    PASS_WIDTH = PASS_PANELS * DG_PANEL,
     TILE_FLOATS = STRIP * DG_PANEL,
     TILE_VECTORS = STRIP * PANEL_VECTORS,
     MOST_DEPTH = 384,   /* Batch rows at a time. */
@@ -31,10 +34,10 @@ typedef struct {
     const stepper *stepper; /* If set, the sums go to the optimiser instead of being added. */
 } target;
 
-/* One panel against all the strips of a block. */
+/* One panel, or two, against all the strips of a block. */
 typedef struct {
     const float *strips; /* [strip][depth][STRIP] */
-    const float *panel;  /* [depth][DG_PANEL] */
+    const float *panel;  /* [depth][PASS_WIDTH] */
     int64_t depth, scalars, width;
     int64_t first; /* Where the first sum belongs in the target. */
     operand next;  /* The next panel's rows that are yet to be prefetched; its count is of rows. */
@@ -43,7 +46,7 @@ typedef struct {
 
 static int64_t packing_floats(int64_t m, int64_t scalars) {
     int64_t strips = divide_up(smaller(scalars, MOST_SCALARS), STRIP);
-    int64_t floats = smaller(m, MOST_DEPTH) * (DG_PANEL + strips * STRIP);
+    int64_t floats = smaller(m, MOST_DEPTH) * (PASS_WIDTH + strips * STRIP);
     return divide_up(floats, LINE_FLOATS) * LINE_FLOATS;
 }
 
@@ -67,17 +70,22 @@ static void pack_strips(float *to, operand from, int64_t depth) {
     }
 }
 
-INLINE void multiply(vec *sums, const float *strip, const float *panel, int64_t depth) {
-    UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[v] = v_zero();
-    for (int64_t i = 0; i < depth; i++, strip += STRIP, panel += DG_PANEL)
-        UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) sums[v] =
-            v_fma(v_splat(strip[v / PANEL_VECTORS]), v_load(panel + v % PANEL_VECTORS * LANES), sums[v]);
+INLINE void multiply(vec sums[][TILE_VECTORS], int panels, const float *strip, const float *panel,
+                     int64_t depth) {
+    UNROLL for (int p = 0; p < panels; p++) UNROLL for (int v = 0; v < TILE_VECTORS; v++) sums[p][v] =
+        v_zero();
+    for (int64_t i = 0; i < depth; i++, strip += STRIP, panel += PASS_WIDTH)
+        UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) UNROLL for (int64_t p = 0; p < panels; p++)
+            sums[p][v] = v_fma(v_splat(strip[v / PANEL_VECTORS]),
+                               v_load(panel + p * DG_PANEL + v % PANEL_VECTORS * LANES), sums[p][v]);
 }
 
 /* The next panel's rows are asked for a few at a time, so that they arrive during the arithmetic. */
 INLINE void prefetch_some(pass *p) {
-    for (int64_t i = smaller(p->rows_per_strip, p->next.count); i > 0; i--)
-        prefetch((uintptr_t)(p->next.rows[--p->next.count] + p->next.first));
+    for (int64_t i = smaller(p->rows_per_strip, p->next.count); i > 0; i--) {
+        uintptr_t last = (uintptr_t)(p->next.rows[--p->next.count] + p->next.first);
+        UNROLL for (uintptr_t k = 0; k < PASS_PANELS; k++) prefetch(last - k * DG_PANEL * sizeof(float));
+    }
 }
 
 static void add_edge(float *to, int64_t pitch, const float *sums, int64_t scalars, int64_t width) {
@@ -86,32 +94,47 @@ static void add_edge(float *to, int64_t pitch, const float *sums, int64_t scalar
 }
 
 /* Sums for the optimiser pass through L1, and its prefetches land during the next tiles. */
-static void run_pass(const target *to, pass *p) {
-    _Alignas(LINE_BYTES) float stored[TILE_FLOATS];
+INLINE void run_panels(const target *to, pass *p, int panels) {
+    _Alignas(LINE_BYTES) float stored[PASS_PANELS][TILE_FLOATS];
     const int64_t pitch = to->scalar_pitch;
     for (int64_t s = 0; s < p->scalars; s += STRIP) {
         int64_t first = p->first + s * pitch, scalars = smaller(STRIP, p->scalars - s);
-        vec sums[TILE_VECTORS];
+        vec sums[PASS_PANELS][TILE_VECTORS];
         prefetch_some(p);
-        multiply(sums, p->strips + s * p->depth, p->panel, p->depth);
-        if (!to->stepper && scalars == STRIP && p->width == DG_PANEL) {
-            float *corner = to->data + first;
-            UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++)
-                v_add_to(corner + v / PANEL_VECTORS * pitch + v % PANEL_VECTORS * LANES, sums[v], LANES);
+        multiply(sums, panels, p->strips + s * p->depth, p->panel, p->depth);
+        if (!to->stepper && scalars == STRIP && p->width == (int64_t)panels * DG_PANEL) {
+            UNROLL for (int k = 0; k < panels; k++) {
+                float *corner = to->data + first + k * to->panel_pitch;
+                UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) v_add_to(
+                    corner + v / PANEL_VECTORS * pitch + v % PANEL_VECTORS * LANES, sums[k][v], LANES);
+            }
             continue;
         }
-        UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++) v_store(stored + v * LANES, sums[v]);
-        if (to->stepper)
-            KERNEL(step_span)(to->stepper, first, stored, scalars * DG_PANEL, first + STEP_LEAD);
-        else
-            add_edge(to->data + first, pitch, stored, scalars, p->width);
+        UNROLL for (int k = 0; k < panels; k++) UNROLL for (int64_t v = 0; v < TILE_VECTORS; v++)
+            v_store(stored[k] + v * LANES, sums[k][v]);
+        /* Past a panel's end, what comes next is the following pass's panel. */
+        int64_t lead =
+            STEP_LEAD + (s * pitch + STEP_LEAD < to->panel_pitch ? 0 : (panels - 1) * to->panel_pitch);
+        for (int64_t k = 0; k < panels; k++, first += to->panel_pitch)
+            if (to->stepper)
+                KERNEL(step_span)(to->stepper, first, stored[k], scalars * DG_PANEL, first + lead);
+            else
+                add_edge(to->data + first, pitch, stored[k], scalars,
+                         smaller(p->width - k * DG_PANEL, DG_PANEL));
     }
+}
+
+static void run_pass(const target *to, pass *p) {
+    if (PASS_PANELS > 1 && p->width > DG_PANEL)
+        run_panels(to, p, PASS_PANELS);
+    else
+        run_panels(to, p, 1);
 }
 
 /* Up to MOST_DEPTH rows and MOST_SCALARS scalars, whose first sum belongs at `origin` in the target. */
 static void add_block(const target *to, int64_t origin, operand scalars, operand panels, int64_t depth,
                       float *workspace) {
-    float *strips = workspace + depth * DG_PANEL;
+    float *strips = workspace + depth * PASS_WIDTH;
     pack_strips(strips, scalars, depth);
     pass p = {.strips = strips,
               .panel = workspace,
@@ -119,14 +142,15 @@ static void add_block(const target *to, int64_t origin, operand scalars, operand
               .scalars = scalars.count,
               .first = origin,
               .rows_per_strip = divide_up(depth, 1 + (scalars.count - 1) / STRIP)};
-    for (int64_t at = 0; at < panels.count; at += DG_PANEL, p.first += to->panel_pitch) {
-        int64_t left = panels.count - at;
+    for (int64_t at = 0; at < panels.count; at += PASS_WIDTH, p.first += PASS_PANELS * to->panel_pitch) {
+        int64_t left = panels.count - at, width = smaller(left, PASS_WIDTH);
         for (int64_t i = 0; i < depth; i++)
-            pack_panel(workspace + i * DG_PANEL, panels.rows[i] + panels.first + at, left);
+            UNROLL for (int64_t k = 0; k < PASS_WIDTH; k += DG_PANEL) if (k < width)
+                pack_panel(workspace + i * PASS_WIDTH + k, panels.rows[i] + panels.first + at + k, width - k);
         /* A packed matrix has room for whole panels, and a plain one with this pitch has nothing else. */
-        p.width = to->scalar_pitch == DG_PANEL ? DG_PANEL : smaller(left, DG_PANEL);
-        p.next = (operand){panels.rows, panels.first + at + smaller(left, DG_PANEL + DG_PANEL) - 1,
-                           left > DG_PANEL ? depth : 0};
+        p.width = to->scalar_pitch == DG_PANEL ? divide_up(width, DG_PANEL) * DG_PANEL : width;
+        p.next = (operand){panels.rows, panels.first + at + smaller(left, PASS_WIDTH + PASS_WIDTH) - 1,
+                           left > PASS_WIDTH ? depth : 0};
         run_pass(to, &p);
     }
 }
