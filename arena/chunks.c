@@ -83,7 +83,8 @@ static size_t fresh_size(const dg_chunk_request *request, size_t allowed) {
 /* A large block that finds only a somewhat smaller chunk idle has most likely outgrown it. */
 static void release_outgrown(const dg_heap *heap, size_t size) {
     size_t least = dg_size_max(size / 2, DG_HUGE_PAGE_SIZE + 1);
-    dg_chunk *chunk = size > least ? dg_cache_take(&heap->depot->cache, least, size, size) : NULL;
+    if (size <= least || should_spare_recent(heap, size)) return;
+    dg_chunk *chunk = dg_cache_take(&heap->depot->cache, least, size, size);
     if (chunk) dg_budget_release_cached(heap->pool->arena, heap->depot, chunk);
 }
 

@@ -117,6 +117,18 @@ START_TEST(a_large_block_that_grows_leaves_no_idle_chunks) {
 }
 END_TEST
 
+START_TEST(a_loop_keeps_its_large_chunk_while_another_pool_grows) {
+    dg_arena_pool *growing = new_pool(arena, "history");
+    for (int round = 0; round < 100; round++) {
+        if (round % 20 == 0) must_alloc(growing, DG_VALUES, 3 * MIB);
+        must_alloc(pool, DG_VALUES, 3 * MIB);
+        dg_arena_pool_clear(pool);
+    }
+    ck_assert_uint_eq(dg_arena_pool_get_stats(pool).system_allocations, 1);
+    dg_arena_pool_free(growing);
+}
+END_TEST
+
 START_TEST(a_large_pool_takes_few_chunks_and_reuses_them_all) {
     uint64_t after_first = 0;
     for (int round = 0; round < 3; round++) {
@@ -187,6 +199,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_loop_test(tests, sentences_of_varying_length_stop_allocating, 0, 4);
     tcase_add_test(tests, the_cache_stays_in_proportion_under_ever_growing_requests);
     tcase_add_test(tests, a_large_block_that_grows_leaves_no_idle_chunks);
+    tcase_add_test(tests, a_loop_keeps_its_large_chunk_while_another_pool_grows);
     tcase_add_test(tests, a_large_pool_takes_few_chunks_and_reuses_them_all);
     tcase_add_test(tests, a_large_request_leaves_the_window_open);
     tcase_add_test(tests, an_exact_pool_wastes_little_and_leaves_nothing_behind);
