@@ -160,6 +160,8 @@ static dg_status choose_form(reading *in, dg_error *error) {
     table_take_sample(table, in->options.needs_labels || wants_table);
     in->has_bars = !wants_table && table_mostly_holds(table, BARS);
     if (!table->sample || in->has_bars) return DG_OK;
+    dg_status status = in->options.needs_labels || wants_table ? table_refuse_json(table, error) : DG_OK;
+    if (status != DG_OK) return status;
     table_place place = table_find_header(table, names_columns, in);
     if (place.delimiter &&
         (in->options.needs_labels || wants_table || !place.first || table_fits(table, place)))

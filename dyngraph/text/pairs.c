@@ -142,8 +142,10 @@ static bool is_header(pair_reader *reader, table_place place) {
 
 static dg_status choose_form(pair_reader *reader) {
     table_reader *table = &reader->table;
-    table_take_sample(table, !reader->options.sources_only || has_named_columns(reader));
-    if (!table->sample) return DG_OK;
+    bool needs_table = !reader->options.sources_only || has_named_columns(reader);
+    table_take_sample(table, needs_table);
+    dg_status status = needs_table ? table_refuse_json(table, &reader->error) : DG_OK;
+    if (status != DG_OK || !table->sample) return status;
     table_place header = table_find_header(table, names_columns, reader);
     if (is_header(reader, header)) {
         begin_table(reader, header, true);

@@ -43,6 +43,23 @@ bool table_mostly_holds(table_reader *table, const char *mark) {
     return with && 2 * with >= filled;
 }
 
+static bool is_json_object(const char *line) {
+    return *line == '{' && line[1 + strspn(line + 1, " ")] == '"' && strstr(line, "\":") &&
+           !strchr(line, '\t');
+}
+
+dg_status table_refuse_json(table_reader *table, dg_error *error) {
+    size_t objects = 0, filled = 0, first = 0;
+    for (size_t index = 0; index < table->sample; index++) {
+        const char *line = rows_peek(&table->rows, index);
+        filled += *line != '\0';
+        if (is_json_object(line) && !objects++) first = index;
+    }
+    if (2 * objects <= filled) return DG_OK;
+    return lines_fail(table->rows.lines, rows_number(&table->rows, first), error,
+                      "this is JSON, which is not read; save the corpus as a table, with tabs or commas");
+}
+
 size_t table_column(const table_reader *table, const char *name) {
     for (size_t column = 0; column < table->rows.cells.count; column++) {
         span field = rows_field(&table->rows, column);

@@ -20,6 +20,8 @@ void table_release(table_reader *table);
 
 /* Unless `patient`, it makes do with what arrives at once, so that text that is being typed is answered. */
 void table_take_sample(table_reader *table, bool patient);
+/* Fails if the sample is JSON Lines, whose commas would pass for a table's. */
+dg_status table_refuse_json(table_reader *table, dg_error *error);
 /* Parses the row that begins at a line of the sample. */
 bool table_parse_sample(table_reader *table, size_t index, char delimiter);
 bool table_mostly_holds(table_reader *table, const char *mark);

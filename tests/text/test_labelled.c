@@ -62,6 +62,7 @@ static const struct {
      "east=Li/east=Wu/west=Bo/"},
     {"a,one long shared text\nb,one long shared text\nc,one long shared text\n", "a=one long shared text/b="},
     {"a ||| x\nb y\n", "in:2: expected label ||| text"},
+    {"{\"text\": \"good\", \"label\": 1}\n{\"text\": \"bad\", \"label\": 0}\n", "in:1: this is JSON"},
     {"only text\n", "in:1: expected label<TAB>text"},
     {"id,stars,words\n1,5,good\n", "in:1: cannot find the label and the text"},
 };

@@ -53,6 +53,9 @@ static const struct {
                                                "header, name its columns with --source-column "
                                                "and --target-column\n[Quelle|Ziel][a b|c][d e|f][g h|i]"},
     {"a\t\nb\tc\n\nd\te\n", "[a|][b|c][|][d|e]"},
+    {"\n{\"source\": \"a\", \"target\": \"b\"}\n{ \"source\":\"c\",\"target\":\"d\" }\n",
+     "in:2: this is JSON, which is not read; save the corpus as a table, with tabs or commas"},
+    {"{\"a\": 1}\tone\n{\"a\": 2}\ttwo\n", "[{\"a\": 1}|one][{\"a\": 2}|two]"},
     {"a\tb\nc d\n", "[a|b]in:2: expected source<TAB>target, but \"c d\" has no tab"},
     {"a,b\nc,d\ne\n", "[a|b][c|d]in:3: a column is missing: this row has 1 of 2, separated by commas"},
     {"a,b,c\nd,e\nf,g\n",

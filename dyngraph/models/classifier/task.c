@@ -109,6 +109,10 @@ static dg_status check_labels(line_reader *lines, const blueprint *plan, const c
                               dg_error *error) {
     enum { ENOUGH_TO_TELL = 50 };
     size_t labels = (size_t)vocabulary_size(&plan->vocabularies[LABELS]);
+    if (labels == 1)
+        return dg_error_set(error, DG_ERROR_FORMAT,
+                            "every text in %s has the same label, so there is nothing to learn",
+                            lines_name(lines));
     if (labels < ENOUGH_TO_TELL || 10 * labels < 9 * examples->count) return DG_OK;
     return dg_error_set(
         error, DG_ERROR_FORMAT,
