@@ -37,6 +37,17 @@ static double weigh_work(const dg_streamer *streamer, const dg_pool *pool, dg_ex
     return bytes + rehearsal.bytes;
 }
 
+/* A model's `output` works on a copy of the step's result, in a pool whose blocks the step's cannot serve. */
+static double weigh_output(const dg_streamer *streamer, dg_expr stepped) {
+    const dg_decoder *decoder = &streamer->decoder;
+    dg_use(decoder->graph, decoder->encoder);
+    dg_expr logits = dg_stream_logits(streamer, dg_constant(decoder->graph, dg_expr_shape(stepped), 0));
+    double bytes = dg_weigh_held(decoder->encoder) + dg_weigh_scratch(decoder->encoder);
+    dg_rehearsal rehearsal = {0};
+    dg_rehearse(&rehearsal, logits);
+    return bytes + rehearsal.bytes;
+}
+
 /* Gives the state and the caches a full beam's rows, and frees the join. */
 static bool widen(dg_streamer *streamer, const dg_expr *state, const dg_search_rows *rows) {
     dg_decoder *decoder = &streamer->decoder;
@@ -107,8 +118,9 @@ static bool weigh_source(dg_streamer *streamer, size_t index, demand *need) {
             need->lasting += 2.0 * (double)dg_shape_count(dg_expr_shape(decoder->state[i])) * sizeof(float);
     for (size_t i = 0; i < streamer->model->cache_count; i++)
         need->lasting += weigh_cache(streamer->model->caches[i], (double)rows.count, steps);
-    need->stepping =
-        weigh_work(streamer, decoder->step, logits, decoder->state) +
+    if (streamer->model->output) need->stepping = weigh_output(streamer, stepped);
+    need->stepping +=
+        weigh_work(streamer, decoder->step, stepped, decoder->state) +
         dg_search_reading_bytes(&decoder->options, (double)rows.count, vocabulary,
                                 source->prompt_length + steps, decoder->graph->queue.backend->host);
     return dg_graph_error(decoder->graph)->status == DG_OK;
@@ -129,7 +141,7 @@ size_t dg_stream_explain_refusal(dg_streamer *streamer, size_t index, dg_error *
     /* The history is counted whole in `need`, and so not among what the context holds besides. */
     double history = dg_weigh_held(decoder->history);
     double bytes = weighed ? fmax(need.joining, need.lasting + need.stepping) : need.joining + need.lasting;
-    size_t pools = 2 * streamer->model->cache_count;
+    size_t pools = 2 * streamer->model->cache_count + (streamer->model->output != NULL);
     return dg_decoder_word_refusal(decoder, index, (dg_demand){fmax(bytes - history, 0), pools, weighed},
                                    refusal);
 }

@@ -259,6 +259,32 @@ START_TEST(measuring_a_source_leaves_the_callers_pending_nodes_alone) {
 }
 END_TEST
 
+static dg_expr wide_features(void *closure, dg_graph *graph, dg_pool *pool, const dg_search_rows *rows,
+                             dg_expr *state) {
+    (void)closure, (void)pool, (void)state;
+    return dg_constant(graph, DG_BATCH_SHAPE(rows->count, 1 << 16), 0);
+}
+
+static dg_expr narrow_output(void *closure, dg_graph *graph, dg_expr features) {
+    (void)closure, (void)graph;
+    return dg_slice(features, 0, 0, 8);
+}
+
+START_TEST(the_limit_that_is_named_allows_for_the_output) {
+    toy_allow(100 * KIB);
+    for (int attempt = 0; attempt < 2; attempt++) {
+        together.count = 0;
+        dg_search_stream(
+            toy_graph, DG_STREAM_MODEL(.step = wide_features, .output = narrow_output),
+            DG_STREAM(.closure = &together, .read = read_one, .receive = toy_receive, .look_ahead = 2),
+            DG_SEARCH_OPTIONS(.max_length = 3), NULL);
+        ck_assert_uint_eq(together.count, 1);
+        ck_assert_int_eq(together.to[0].error.status, attempt ? DG_OK : DG_ERROR_MEMORY);
+        dg_context_set_memory_limit(toy_context, together.to[0].needed_bytes, NULL);
+    }
+}
+END_TEST
+
 START_TEST(the_receiver_can_end_the_run) {
     together.cancel_after = 2;
     toy_stream(&network, sources, SOURCES, 4, OPTIONS(), &together);
@@ -281,6 +307,7 @@ const char *add_tests(TCase *tests) {
     tcase_add_test(tests, a_cancelled_source_ends_with_the_tokens_that_were_told);
     tcase_add_loop_test(tests, an_over_long_source_is_told_a_limit_that_suffices_and_spares_the_others, 0, 3);
     tcase_add_test(tests, a_wide_beam_gets_fewer_places_or_a_limit_that_suffices);
+    tcase_add_test(tests, the_limit_that_is_named_allows_for_the_output);
     tcase_add_test(tests, measuring_a_source_leaves_the_callers_pending_nodes_alone);
     return "search stream";
 }

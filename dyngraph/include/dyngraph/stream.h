@@ -45,8 +45,9 @@ typedef struct {
     /* As in dg_search_model. Each cache has a row for each of `rows`. */
     dg_expr (*step)(void *closure, dg_graph *graph, dg_pool *step, const dg_search_rows *rows,
                     dg_expr *state);
-    /* Optional: `step` then returns a value for each row, and this makes the logits from any of those rows.
-     * On the CPU it is given a few at a time, so that a large vocabulary's logits are never all held. */
+    /* Optional: `step` then returns a value for each row, and this makes the logits of any of those rows,
+     * from `features` and parameters alone. It is called for all the rows, and on the CPU again for a few at
+     * a time; only those are then computed, so a large vocabulary's logits are never all held. */
     dg_expr (*output)(void *closure, dg_graph *graph, dg_expr features);
 } dg_stream_model;
 #define DG_STREAM_MODEL(...) DG_OPTIONS(dg_stream_model, __VA_ARGS__)
