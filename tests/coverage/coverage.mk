@@ -4,9 +4,10 @@ GCOV ?= gcov
 COVERAGE_BUILD := $(BUILD)/coverage
 
 # Counters go in before any function is inlined. Atomic ones would slow the kernels many times over.
+# Threads race on the others, so GCC must not count loops with them, as ivopts would.
 ifdef COUNTING
 $(BUILD)/obj/arena/%.o $(BUILD)/obj/dyngraph/%.o: CFLAGS += -Og -g0 -fno-early-inlining --coverage
-$(BUILD)/obj/kernels/%.o: CFLAGS += -O1 -g0 -fno-early-inlining --coverage -fprofile-update=single
+$(BUILD)/obj/kernels/%.o: CFLAGS += -O1 -g0 -fno-early-inlining --coverage -fprofile-update=single -fno-ivopts
 VECTOR_FLAGS :=
 LDFLAGS += --coverage
 endif
