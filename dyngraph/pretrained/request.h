@@ -9,6 +9,7 @@ typedef struct {
     dg_source source;
     bool blank; /* There is nothing to run, and nothing is wrong. */
     dg_error error;
+    size_t next_in_share; /* The next line that the same thread took. */
 } request;
 
 /* What is the same for every line of a run. */

@@ -4,6 +4,8 @@
 #include "dyngraph/pretrained/decoding.h"
 #include "dyngraph/pretrained/need.h"
 
+#include <stdatomic.h>
+
 enum {
     LOOK_AHEAD = 256,
     MOST_STREAMS = 32,
@@ -50,43 +52,68 @@ static void search_alone(decoding *run) {
     transformer_search(&run->rules.model->net, run->crew.graph, stream, &search, &run->failure);
 }
 
-/* A part has every n-th line, so that all end at about the same time and results can leave in order. */
-typedef struct {
-    const decoding *run;
-    const crew_part *part;
-} share;
-
-static size_t place_in_job(const share *self, size_t index) {
-    return self->part->index + index * self->part->count;
+static size_t least(size_t a, size_t b) {
+    return a < b ? a : b;
 }
 
-static dg_source_status read_share(void *closure, size_t index, __attribute__((unused)) bool wait,
-                                   dg_source *source) {
-    const share *self = closure;
-    size_t line = self->run->first + place_in_job(self, index);
-    if (line >= self->run->lines_read) return DG_SOURCE_END;
-    *source = line_at(self->run, line)->source;
+typedef struct {
+    decoding *run;
+    size_t count;
+    atomic_size_t taken;
+} common_lines;
+
+/* A stream starts with a line of its own, and takes the next when it has room, so a slow core gets fewer. */
+typedef struct {
+    common_lines *lines;
+    const crew_part *part;
+    size_t held, oldest, newest; /* Its unanswered lines, by their places in the job. */
+} share;
+
+static request *line_in_job(const share *self, size_t place) {
+    return line_at(self->lines->run, self->lines->run->first + place);
+}
+
+/* It holds no more than its part of what is left, so that all end together, but enough to fill its batch. */
+static bool holds_enough(const share *self) {
+    size_t count = self->lines->count, parts = self->part->count,
+           left = count - least(self->lines->taken, count);
+    size_t batch = (size_t)self->lines->run->search.max_together;
+    return self->held >= least(batch + batch / 2, (count + parts - 1) / parts) && self->held >= left / parts;
+}
+
+static dg_source_status read_share(void *closure, size_t index, bool wait, dg_source *source) {
+    share *self = closure;
+    if (!wait && holds_enough(self)) return DG_SOURCE_NOT_YET;
+    size_t place = index ? self->lines->taken++ : self->part->index;
+    if (place >= self->lines->count) return DG_SOURCE_END;
+    if (self->held++)
+        line_in_job(self, self->newest)->next_in_share = place;
+    else
+        self->oldest = place;
+    self->newest = place;
+    *source = line_in_job(self, place)->source;
     return DG_SOURCE_READY;
 }
 
 /* A line that was refused before any search keeps its own error, and is no reason to stop. */
-static bool keep_share(void *closure, size_t index, const dg_search_result *result) {
-    const share *self = closure;
-    size_t place = place_in_job(self, index);
-    bool refused = line_at(self->run, self->run->first + place)->source.error;
-    return self->part->keep(self->part->keeper, place, refused ? &(dg_search_result){0} : result);
+static bool keep_share(void *closure, __attribute__((unused)) size_t index, const dg_search_result *result) {
+    share *self = closure;
+    size_t place = self->oldest;
+    const request *line = line_in_job(self, place);
+    if (--self->held) self->oldest = line->next_in_share;
+    return self->part->keep(self->part->keeper, place, line->source.error ? &(dg_search_result){0} : result);
 }
 
 static dg_status search_share(void *closure, const crew_part *part, dg_error *error) {
-    const decoding *run = closure;
-    share self = {run, part};
+    share self = {.lines = closure, .part = part};
+    const decoding *run = self.lines->run;
     const dg_stream *stream = DG_STREAM(.closure = &self, .read = read_share, .receive = keep_share,
                                         .look_ahead = (int32_t)run->look_ahead);
     return transformer_search(&run->rules.model->net, part->graph, stream, &run->search, error);
 }
 
-static size_t least(size_t a, size_t b) {
-    return a < b ? a : b;
+static bool answer_shared(void *closure, size_t index, const dg_search_result *result) {
+    return decoding_answer(((common_lines *)closure)->run, index, result);
 }
 
 static size_t count_streams(const decoding *run) {
@@ -111,7 +138,9 @@ static void search_in_parallel(decoding *run) {
            read_line(run, run->lines_read == run->answered) == DG_SOURCE_READY)
         continue;
     run->first = run->answered;
-    crew_job job = {run->lines_read - run->answered, count_streams(run), search_share, decoding_answer, run};
+    size_t streams = count_streams(run);
+    common_lines lines = {run, run->lines_read - run->answered, streams};
+    crew_job job = {lines.count, streams, search_share, answer_shared, &lines};
     crew_search(&run->crew, &job, &run->failure);
 }
 
