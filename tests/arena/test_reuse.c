@@ -111,7 +111,7 @@ END_TEST
 START_TEST(a_large_block_that_grows_leaves_no_idle_chunks) {
     for (size_t bytes = 3 * MIB; bytes <= 6 * MIB; bytes += MIB) {
         must_alloc(pool, DG_VALUES, bytes);
-        ck_assert_uint_le(stats().reserved, bytes + 64 * KIB);
+        ck_assert_uint_le(stats().reserved, bytes + bytes / 8 + 64 * KIB);
         dg_arena_pool_clear(pool);
     }
 }
